@@ -1,0 +1,34 @@
+"""kmopt: state a kernel criterion as on paper, solve it, and get its dual and a certificate."""
+
+from kmopt import formulations, kernels
+from kmopt.certify.certificate import Certificate
+from kmopt.checking.check import check
+from kmopt.compare import compare
+from kmopt.errors import InputError, KmoptError, NotCertifiedWarning
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.losses import epsilon_insensitive, hinge, pinball
+from kmopt.functions.norms import norm, sqnorm
+from kmopt.functions.unknown import Expansion, Function
+from kmopt.problem import Problem
+from kmopt.solution import Solution
+
+__all__ = [
+    "Certificate",
+    "Expansion",
+    "Function",
+    "InputError",
+    "KmoptError",
+    "KnownFunction",
+    "NotCertifiedWarning",
+    "Problem",
+    "Solution",
+    "check",
+    "compare",
+    "epsilon_insensitive",
+    "formulations",
+    "hinge",
+    "kernels",
+    "norm",
+    "pinball",
+    "sqnorm",
+]

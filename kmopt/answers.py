@@ -1,0 +1,153 @@
+"""From a solver's iterate to the best-certified point that it describes, and on to a `Solution`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.certify import hints
+from kmopt.certify.bound import lower_bound
+from kmopt.certify.certificate import FEASIBILITY, GAP, Certificate, Condition
+from kmopt.certify.judge import Judgement, Multipliers
+from kmopt.diagnosis import NoOptimum
+from kmopt.forms.form import Iterate
+from kmopt.forms.reduction import Reduction
+from kmopt.functions.merging import SharedExpansion
+from kmopt.solution import Answer, Solution
+
+# In balanced units, the size below which a solver's entry may stand for an exact zero.
+_NEGLIGIBLE = 1e-8
+
+
+@dataclass(frozen=True)
+class Candidate:
+    judgement: Judgement
+    iterate: Iterate
+
+    def beats(self, other: "Candidate | None") -> bool:
+        return other is None or self.judgement.error < other.judgement.error
+
+
+def best_reading(reduction: Reduction, iterate: Iterate, tol: float) -> Candidate:
+    """Prefer the function that the multipliers prescribe, whose coefficients are the textbook's α."""
+    readings = _readings(reduction, iterate, tol)
+    best = next(readings)
+    while best.judgement.error > tol / 100 and (other := next(readings, None)) is not None:
+        if other.judgement.error < best.judgement.error / (10 if best.judgement.ok else 1):
+            best = other
+    return best
+
+
+def _readings(reduction: Reduction, iterate: Iterate, tol: float) -> Iterator[Candidate]:
+    balanced = reduction.balanced
+
+    def judged(iterate: Iterate, from_multipliers: bool, multipliers: Multipliers) -> Candidate:
+        point = reduction.point(
+            reduction.component_coefs(iterate, from_multipliers), iterate.u, iterate.shares
+        )
+        return Candidate(Judgement(reduction, point, multipliers, tol), iterate)
+
+    multipliers = Multipliers(iterate.alpha, lower_bound(balanced, iterate.alpha))
+    iterate = replace(iterate, alpha=multipliers.bound.alpha)
+    yield judged(iterate, True, multipliers)
+    if iterate.w:
+        # At a huge C the multipliers are huge and cancel, while w does not.
+        yield judged(iterate, False, multipliers)
+    # Where a function or the optimum is exactly zero, nothing but zeros can be certified.
+    scaled = balanced.convert(iterate)
+    w = tuple(w * (np.abs(w).max(initial=0) > _NEGLIGIBLE) for w in scaled.w)
+    u = balanced.restore(replace(scaled, u=scaled.u * (np.abs(scaled.u) > _NEGLIGIBLE))).u
+    u = u * (np.abs(u) > _NEGLIGIBLE * balanced.units.columns)
+    cleaned = replace(balanced.restore(replace(scaled, w=w)), u=u)
+    yield judged(cleaned, False, multipliers)
+    zero = np.zeros(len(iterate.alpha))
+    if (
+        np.abs(scaled.alpha).max() < np.sqrt(_NEGLIGIBLE)
+        or not np.isfinite(multipliers.bound.value)
+        or reduction.form.cones
+    ):
+        trivial = Multipliers(zero, lower_bound(balanced, zero))
+        yield judged(replace(cleaned, alpha=zero), False, trivial)
+        yield judged(replace(iterate, alpha=zero), False, trivial)
+
+
+def _shared_expansion(candidate: Candidate) -> SharedExpansion | None:
+    """The one α behind all the functions, if the problem is multiple kernel learning."""
+    reduction, iterate = candidate.judgement.reduction, candidate.iterate
+    components = reduction.form.components
+    if not reduction.shares_one_expansion:
+        return None
+    fits = [candidate.judgement.point.functions[pool.space.functions[0]] for pool in reduction.pools]
+    gains = np.array([component.gain for component in components])
+    weights = iterate.shares * gains
+    total = weights.sum()
+    return SharedExpansion(
+        total * components[0].pull(iterate.alpha), dict(zip(fits, weights / total, strict=True))
+    )
+
+
+def solution_from(
+    candidate: Candidate, solver: str, form: str, solver_status: str, iterations: int
+) -> Solution:
+    judgement = candidate.judgement
+    certificate, reduction = judgement.certificate, judgement.reduction
+    status = (
+        cp.OPTIMAL
+        if certificate.ok
+        else cp.USER_LIMIT
+        if solver_status == cp.USER_LIMIT
+        else cp.OPTIMAL_INACCURATE
+    )
+    return Solution(
+        status,
+        solver_status,
+        certificate.primal_value,
+        solver,
+        form,
+        iterations,
+        certificate,
+        _statement=reduction.statement,
+        _parameter_values=reduction.parameters,
+        _answer=Answer(judgement.point, judgement.duals, candidate.iterate, _shared_expansion(candidate)),
+    )
+
+
+def solution_without_point(
+    reduction: Reduction,
+    proof: NoOptimum | None,
+    solver: str,
+    form: str,
+    solver_status: str,
+    iterations: int,
+    tol: float,
+) -> Solution:
+    if proof is None:
+        unproved = {cp.INFEASIBLE: cp.INFEASIBLE_INACCURATE, cp.UNBOUNDED: cp.UNBOUNDED_INACCURATE}
+        status = unproved.get(
+            solver_status,
+            cp.SOLVER_ERROR if solver_status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) else solver_status,
+        )
+        notes = [
+            f"{solver} gave no point (it reports {solver_status}), and kmopt has no proof that none exists."
+        ]
+        notes += hints.about_failure(reduction)
+        value, feasibility = np.nan, Condition(np.inf, tol)
+    else:
+        status, notes = proof.status, [proof.explanation]
+        value = reduction.statement.sense * (np.inf if status == cp.INFEASIBLE else -np.inf)
+        feasibility = Condition(np.inf if status == cp.INFEASIBLE else 0.0, tol, proof.worst, proof.where)
+    conditions = MappingProxyType({FEASIBILITY: feasibility, GAP: Condition(np.inf, tol)})
+    return Solution(
+        status,
+        solver_status,
+        float(value),
+        solver,
+        form,
+        iterations,
+        Certificate(float(value), float(value), np.inf, conditions, tuple(notes)),
+        _statement=reduction.statement,
+        _parameter_values=reduction.parameters,
+        _answer=None,
+    )

@@ -1,0 +1,96 @@
+"""Checked, read-only copies of the caller's numbers, and the guard on memory."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import psutil
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from kmopt.errors import InputError
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+EPS = float(np.finfo(float).eps)
+
+
+def frozen(array: Any) -> Any:
+    """Return a copy that nobody can write to."""
+    copy = np.array(array, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def as_numbers(value: Any, name: str) -> Array:
+    """Return `value` as finite floats of any shape."""
+    if value is None:
+        raise InputError(f"{name} is None; pass numbers.")
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries; remove or fill them.")
+    try:
+        array = np.asarray(value.toarray() if sp.issparse(value) else value)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of real numbers ({error}); convert it first.") from None
+    if not np.isfinite(array).all():
+        first = tuple(np.argwhere(~np.isfinite(np.atleast_1d(array)))[0])
+        kind = "NaN" if np.isnan(np.atleast_1d(array)[first]) else "infinity"
+        where = f" in row {first[0]}" if array.ndim else ""
+        raise InputError(f"{name} holds {kind}{where}; remove or replace it with a finite number.")
+    return frozen(array + 0.0)  # adding 0.0 turns -0.0 into 0.0, so equal arrays have equal bytes
+
+
+def as_points(value: Any, name: str = "X") -> Array:
+    """Return samples as an (n, d) array; a 1-D array is n samples of one feature."""
+    array = as_numbers(value, name)
+    if array.ndim > 2:
+        raise InputError(f"{name} has shape {array.shape}; reshape it to (samples, features).")
+    if array.size == 0:
+        missing = "rows" if len(array) == 0 else "columns"
+        raise InputError(f"{name} has no {missing}; pass at least one sample with one feature.")
+    return array if array.ndim == 2 else array.reshape(-1, 1)
+
+
+def as_vector(value: Any, name: str, size: int, per: str = "row of X") -> Array:
+    """Return `value` with shape (size,); a single column is accepted."""
+    array = as_numbers(value, name)
+    if array.shape not in [(size,), (size, 1)] and not (array.ndim == 0 and size == 1):
+        raise InputError(f"{name} has shape {array.shape}, not ({size},); pass one entry for each {per}.")
+    return array.reshape(size)
+
+
+def as_scalar(value: Any, name: str, *, zero: bool = False) -> float:
+    """Return a finite positive number, or a nonnegative one if `zero` is allowed."""
+    array = as_numbers(value, name)
+    if array.ndim or array < 0 or (array == 0 and not zero):
+        wanted = "nonnegative" if zero else "positive"
+        raise InputError(f"{name} is {value!r}; pass one {wanted} number.")
+    return float(array)
+
+
+def as_count(value: Any, name: str, least: int = 0) -> int:
+    """Return a whole number that is at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0 or value < least:
+        raise InputError(f"{name} is {value!r}; pass a whole number, {least} or more.")
+    return int(float(value))
+
+
+def require_memory(entries: float, what: str, way_out: str = "use fewer rows or centres") -> None:
+    """Refuse, before it is allocated, work that needs `entries` floats and would not fit."""
+    needed = 8 * entries
+    if needed > 1e8 and needed > (available := psutil.virtual_memory().available):
+        raise InputError(
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB is free; "
+            f"{way_out}."
+        )
+
+
+def ratio(top: Any, bottom: Any) -> Any:
+    """Divide, with 0/0 = 0 and x/0 = ±inf."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.where(np.equal(top, 0), 0.0, np.divide(top, bottom))

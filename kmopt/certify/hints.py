@@ -1,0 +1,89 @@
+"""What a reader of a certificate should know beyond the verdict."""
+
+import numpy as np
+
+from kmopt.arrays import EPS, Array
+from kmopt.certify.shares import representer_applies
+from kmopt.forms.form import Role
+from kmopt.forms.reduction import Reduction
+from kmopt.functions.unknown import Expansion, Function
+
+_ILL_CONDITIONED = 1e-10
+
+
+def about_statement(reduction: Reduction) -> list[str]:
+    functions = reduction.statement.functions
+    hints = list(dict.fromkeys(note for f in functions if isinstance(f, Function) for note in f.notes))
+    if not representer_applies(reduction):
+        assumed = any(isinstance(function, Expansion) for function in functions)
+        reason = "an Expansion assumes its form" if assumed else "the criterion holds no function's norm"
+        hints.append(
+            f"The representer theorem does not apply: {reason}. Only the KKT conditions are checked."
+        )
+    return hints
+
+
+def about_failure(reduction: Reduction) -> list[str]:
+    """Properties of the problem that can stop any point from being certified."""
+    form, hints = reduction.form, []
+    equalities = np.flatnonzero(form.rows.hard & ~form.in_cone)
+    for component in form.components:
+        gram = component.gram
+        singular = gram.factor.rank < gram.freedom or gram.factor.smallest_pivot < _ILL_CONDITIONED
+        if gram.finite_dimensional or not singular:
+            continue
+        conditioning = (
+            f"The Gram matrix of {gram.kernel!r} is ill-conditioned (numerical rank {gram.factor.rank} of "
+            f"{gram.freedom}, condition number above {1 / gram.factor.smallest_pivot:.0e})"
+        )
+        if component.role is Role.FREE:
+            hints.append(
+                f"{conditioning}, and nothing penalises or bounds the function's norm, so its optimum may lie "
+                "beyond floating point. Add a penalty on the norm."
+            )
+        elif component.B[equalities].nnz:
+            hints.append(
+                f"{conditioning}, so floating point may be unable to meet the constraints on the function. "
+                "Use smoothing, as smoothing_spline does, or a narrower kernel."
+            )
+    return list(dict.fromkeys(hints))
+
+
+def about_nearby_data(reduction: Reduction, s: Array, alpha: Array, budget: float) -> list[str]:
+    """Whether removing the last small violations could cost more than `budget`."""
+    rows, form = reduction.pairing.rows, reduction.form
+    violation = rows.violation(s) * np.sign(s - rows.centre)
+    components = [form.components[m] for m in form.with_role(Role.SQUARED, Role.SHARED)]
+    if not components or np.abs(violation).max(initial=0) <= 8 * EPS * np.abs(rows.centre).max(initial=0):
+        return []
+    held = np.flatnonzero(rows.hard & ((violation != 0) | (alpha[: len(rows)] != 0)))
+    G = np.hstack([np.sqrt(component.gain) * component.G[held] for component in components])
+    # Directions weaker than this are lost in the rounding of the Gram matrix.
+    floor = EPS * np.max(np.sum(G**2, axis=1), initial=0)
+    if not floor or violation @ violation <= 2 * floor * budget:
+        return []
+    left, values, _ = np.linalg.svd(G, full_matrices=False)
+    seen = left.T @ violation[held]
+    unseen = violation[held] - left @ seen
+    if np.sum(seen**2 / np.maximum(values**2, floor)) + unseen @ unseen / floor <= 2 * budget:
+        return []
+    return [
+        f"This is the optimum for nearby data, within {np.abs(violation).max():.1e} of those given. The rest of "
+        "the data lies along eigenvalues that rounding discards, so the exact optimum can be far larger."
+    ]
+
+
+def about_distance(distance: float, length: float) -> list[str]:
+    if distance <= 0.01 * length or not length:
+        return []
+    return [
+        f"The value is certified, but f is not pinned down: ‖f − f*‖ may reach {distance:.2g}, "
+        f"against ‖f‖ = {length:.2g}. A huge C or a wild outlier does this; lower tol or C to tighten it."
+    ]
+
+
+def about_rounding(uncertainty: float) -> list[str]:
+    return [
+        f"Rounding prevents a certificate: the coefficients are so large that floating point leaves "
+        f"{uncertainty:.0e} of the value uncertain. Raise tol, or regularise more (a smaller C or a larger lam)."
+    ]

@@ -1,0 +1,104 @@
+"""Moving multipliers a little, so that they satisfy the dual's constraints to rounding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
+
+from kmopt.arrays import EPS, Array, Indices, Mask, ratio
+from kmopt.forms.affine import Sparse, product, scaled
+from kmopt.forms.cones import Cones
+from kmopt.forms.rows import Rows
+
+_STEPS = 40
+
+
+@dataclass(frozen=True)
+class DualSet:
+    """The α with Aᵀα = cost, within the rows' bounds and the dual cones. `own` is as in a form."""
+
+    A: Sparse
+    cost: Array
+    rows: Rows
+    cones: tuple[Cones, ...]
+    own: Indices
+
+    def residual(self, alpha: Array) -> Array:
+        return self.cost - self.A.T @ alpha
+
+    def rounding(self, alpha: Array) -> Array:
+        """The residual that rounding alone can leave in each equality."""
+        sizes = np.abs(alpha)
+        return 8 * EPS * (abs(self.A).T @ (sizes + 1e-3 * sizes.max()) + np.abs(self.cost))
+
+    def settle(self, alpha: Array) -> Array:
+        """Move α into its bounds and cones, and let each own row absorb what it can of its equality."""
+        alpha = self.rows.clip(alpha)
+        for cones in self.cones:
+            alpha[cones.rows] = cones.into_dual(alpha[cones.rows])
+        owned = self.own >= 0
+        alpha[self.own[owned]] = 0
+        alpha[self.own[owned]] = self.residual(alpha)[owned]
+        return self.rows.clip(alpha)
+
+
+def repair(dual: DualSet, alpha: Array) -> Array | None:
+    """A feasible point near α, or None if none was found."""
+    origin = dual.settle(np.zeros(len(alpha)))
+    can_shrink = not dual.residual(origin).any()
+    held = dual.own < 0
+    stuck = np.zeros(len(alpha), dtype=bool)
+    previous = np.inf
+    for step in range(_STEPS):
+        alpha = dual.settle(alpha)
+        residual, rounding = dual.residual(alpha), dual.rounding(alpha)
+        excess = ratio(np.abs(residual), rounding).max(initial=0)
+        # Once within rounding, go on only while that still pays: the residual is charged to the gap.
+        if excess <= 1 and (excess <= 1 / 8 or excess > previous / 2 or step == _STEPS - 1):
+            return alpha
+        previous = excess
+        violated = np.abs(residual) > rounding * (1 / 8 if excess <= 1 else 1)
+        if can_shrink and (dual.own[violated] >= 0).all():
+            # Towards a feasible origin, as for the Lasso: no linear system, however ill-conditioned A is.
+            reach = np.abs(alpha - origin)[dual.own[violated]]
+            factor = (reach / (reach + np.abs(residual[violated]))).min()
+            if factor > 0:
+                alpha = origin + factor * (alpha - origin)
+                continue
+        held = held | violated
+        moved = alpha + _correction(dual, alpha, residual, held, stuck)
+        if not np.isfinite(moved).all():
+            return None
+        stuck |= moved != dual.rows.clip(moved)
+        alpha = moved
+    return None
+
+
+def _correction(dual: DualSet, alpha: Array, residual: Array, held: Mask, stuck: Mask) -> Array:
+    """The least step that meets the held equalities, where each α_i moves in proportion to its room."""
+    rows = dual.rows
+    size = np.abs(alpha).max() or 1.0
+    room = np.minimum.reduce([alpha - rows.lower, rows.upper - alpha, np.abs(alpha) + 1e-3 * size])
+    # A row on its bound moves only if nothing else can, and no more once it has been pushed outwards.
+    room = np.where(stuck, room, np.maximum(room, 1e-9 * np.minimum(size, rows.upper - rows.lower)))
+    for cones in dual.cones:
+        room[cones.rows] = 0
+    mobility = sp.diags_array(room).tocsr()
+    for cones in dual.cones:
+        block, place = sp.coo_array(cones.mobility(alpha[cones.rows])), cones.rows.ravel()
+        mobility = mobility + sp.csr_array((block.data, (place[block.row], place[block.col])), mobility.shape)
+    A = dual.A[:, held]
+    moves = product(mobility, A)
+    normal = product(A.T.tocsr(), moves)
+    unit = np.where(normal.diagonal() > 0, ratio(1.0, np.sqrt(np.abs(normal.diagonal()))), 0.0)
+    normal = scaled(normal, unit, unit) + 1e-14 * sp.eye_array(len(unit))
+    target = unit * residual[held]
+    if normal.nnz > 0.1 * len(unit) ** 2:
+        factors = scipy.linalg.lapack.dgesv(normal.toarray(), target)
+        return moves @ (unit * factors[2])
+    try:
+        return moves @ (unit * splu(normal.tocsc()).solve(target))
+    except RuntimeError:  # exactly singular
+        return np.full(len(alpha), np.nan)

@@ -1,0 +1,139 @@
+"""Splitting the duality gap among the KKT conditions and the representer theorem's claims.
+
+For feasible multipliers the gap is a sum of nonnegative terms, one for each component and each
+row. Measuring a condition by its terms gives all conditions one scale, free of units.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from kmopt.arrays import Array, Mask, ratio
+from kmopt.certify.certificate import Condition
+from kmopt.certify.feasibility import worst_rows
+from kmopt.forms.form import Component, Role
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.statement import Space
+from kmopt.forms.validation import brief
+from kmopt.functions.gram import Gram
+from kmopt.functions.norms import side_violation
+
+
+@dataclass(frozen=True)
+class Shares:
+    """What is needed to split a gap: the point as components and row values, and the two sets of multipliers."""
+
+    reduction: Reduction
+    coefs: list[Array]
+    s: Array
+    known: Mask
+    given: Array
+    alpha: Array
+    gap: float
+    scale: float
+    tol: float
+
+    def conditions(self) -> dict[str, Condition]:
+        rows = self.reduction.pairing.rows
+        by_row = np.where(self.known, rows.gaps(self.s, self.alpha[: len(rows)]), 0)
+        curved = rows.softness > 0
+        mismatch, misplaced = self._component_shares()
+        stationarity = mismatch.sum() + by_row[curved].sum()
+        # Cones, slacks left too large and kernel weights have no rows; they make up the rest.
+        slackness = max(by_row[~curved].sum(), self.gap * self.scale - stationarity) if self.scale else 0.0
+        moved = np.abs(self.alpha - self.given)
+        found = {
+            "dual feasibility": self._on_rows(
+                ratio(moved.sum(), np.abs(self.given).sum()), moved[: len(rows)]
+            ),
+            "stationarity": self._on_rows(ratio(stationarity, self.scale), by_row * curved),
+            "complementary slackness": self._on_rows(ratio(slackness, self.scale), by_row * ~curved),
+        }
+        if representer_applies(self.reduction):
+            found |= self._representer(mismatch, by_row * ~rows.hard * ~curved)
+        if shared := self.reduction.form.with_role(Role.SHARED):
+            found["shared coefficients"] = self._on_kernels(mismatch[shared])
+            found["kernel weights"] = self._on_kernels(misplaced[shared])
+        return found
+
+    def _condition(self, share: float, worst: tuple[int, ...] = (), where: str = "") -> Condition:
+        # Capped, so that rounding in a share cannot contradict the verdict.
+        return Condition(float(min(share, self.gap)), self.tol, worst, where)
+
+    def _on_rows(self, share: float, by_row: Array) -> Condition:
+        if min(share, self.gap) <= self.tol or not (by_row * self.known).any():
+            return self._condition(share)
+        by_row = by_row * self.known
+        described = [self.reduction.describe_row(row) for row in worst_rows(by_row, 1e-3 * by_row.max())]
+        node = described[0][0]
+        where = self.reduction.statement.labels.get(node.id) or brief(node)
+        return self._condition(
+            share, tuple(dict.fromkeys(entry for other, entry in described if other is node)), where
+        )
+
+    def _on_kernels(self, by_kernel: Array) -> Condition:
+        worst = worst_rows(by_kernel, self.tol * self.scale / len(by_kernel))
+        return self._condition(ratio(by_kernel.sum(), self.scale), worst, "the list of kernels")
+
+    def _component_shares(self) -> tuple[Array, Array]:
+        """For each component, its distance from what α prescribes, and its weight's shortfall in merit."""
+        form = self.reduction.form
+        mismatch, merit, weights = np.zeros((3, len(form.components)))
+        shared = form.with_role(Role.SHARED)
+        for m in shared:
+            weights[m] = form.components[m].gram.length(self.coefs[m]).value / np.sqrt(
+                form.components[m].gain
+            )
+        weights = ratio(weights, weights.sum())
+        for m, (component, coef) in enumerate(zip(form.components, self.coefs, strict=True)):
+            gram, pull = component.gram, component.pull(self.alpha)
+            if component.role is Role.BOUNDED:
+                mismatch[m] = gram.length(pull).value * gram.length(coef).value - pull @ gram.values(coef)
+            elif component.role is not Role.FREE:
+                gain = component.gain * (weights[m] if m in shared else 1)
+                mismatch[m] = ratio(gram.length(coef - gain * pull).value ** 2, 2 * gain)
+            if m in shared:
+                merit[m] = component.gain * gram.length(pull).value ** 2 / 2
+        return np.maximum(mismatch, 0), weights * (merit.max(initial=0) - merit)
+
+    def _representer(self, mismatch: Array, off_pattern: Array) -> dict[str, Condition]:
+        outside = side = 0.0
+        components = iter(zip(self.reduction.form.components, self.coefs, mismatch, strict=True))
+        for pool in self.reduction.pools:
+            for _ in pool.mixing:
+                component, coef, share = next(components)
+                outside += share * _fraction_outside(pool.space, component, coef, self.alpha)
+                side = max(side, side_violation(pool.space.gram, coef))
+            if len(pool.mixing) == 1 and not pool.known.any():
+                layout = self.reduction.statement.layouts[pool.space.functions[0]]
+                if len(layout.P) == len(coef):
+                    side = max(
+                        side, ratio(np.abs(coef @ layout.P), np.abs(coef) @ np.abs(layout.P)).max(initial=0)
+                    )
+        return {
+            "representer span": self._condition(ratio(outside, self.scale)),
+            "representer expansion": self._condition(ratio(mismatch.sum() - outside, self.scale)),
+            "side conditions": self._condition(side),
+            "support pattern": self._on_rows(ratio(off_pattern.sum(), self.scale), off_pattern),
+        }
+
+
+def representer_applies(reduction: Reduction) -> bool:
+    """The theorem speaks of functions in a Hilbert space whose norm is penalised or bounded."""
+    return any(component.role is not Role.FREE for component in reduction.form.components)
+
+
+def _fraction_outside(space: Space, component: Component, coef: Array, alpha: Array) -> float:
+    """The part of a component's mismatch that is orthogonal to the stated functionals' representers."""
+    if not coef[space.stated :].any():
+        return 0.0
+    gram = space.gram
+    stated = Gram(gram.kernel, gram.functionals.take(slice(space.stated)))
+    pull = component.pull(alpha)
+    along = pull * ratio(pull @ gram.values(coef), gram.length(pull).value ** 2)
+    difference = coef - (component.gain * pull if component.role is Role.SQUARED else along)
+    pivots = stated.factor.pivots
+    values = stated.project(gram.values(difference)[: space.stated])
+    inside = solve_triangular(stated.L[pivots], values[pivots], lower=True) if len(pivots) else np.zeros(0)
+    return float(np.clip(1 - ratio(inside @ inside, gram.length(difference).value ** 2), 0, 1))

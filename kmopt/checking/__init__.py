@@ -1,0 +1,1 @@
+"""Judging answers that kmopt did not compute."""

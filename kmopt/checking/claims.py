@@ -1,0 +1,156 @@
+"""Reading what someone claims about a problem's functions and variables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import Array, as_numbers, as_vector
+from kmopt.errors import InputError
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.statement import Statement
+from kmopt.forms.trees import Evaluator
+from kmopt.functions.algebra import Member
+from kmopt.functions.functionals import Functionals
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.unknown import Expansion, Unknown
+
+
+@dataclass
+class Claim:
+    """A partial point. Whatever it leaves out is completed as favourably as possible."""
+
+    coefs: dict[Unknown, tuple[Functionals, Array]] = field(default_factory=dict)
+    weights: dict[Unknown, KnownFunction | Array] = field(default_factory=dict)
+    """Each unpenalised part: as that of a fitted function, or as an offset."""
+    variables: dict[int, Array] = field(default_factory=dict)
+    shared: tuple[Functionals, Array] | None = None
+    """For multiple kernel learning, the α of all the kernels."""
+
+
+def read_claim(
+    reduction: Reduction, coef: Any, offset: Any, centers: Any, values: Mapping[Any, Any] | None
+) -> Claim:
+    statement, claim = reduction.statement, Claim()
+    if values is not None and not isinstance(values, Mapping):
+        raise InputError("values is not a mapping; pass {variable or name: array}.")
+    for key, value in (values or {}).items():
+        item = statement.named(key) if isinstance(key, str) else key
+        if isinstance(item, Unknown) and item in statement.layouts:
+            add_function(claim, statement, item, value, None, f"values[{item!r}]")
+        elif any(item is variable for variable in statement.variables):
+            array = as_numbers(value, f"values[{item.name()}]")
+            if np.squeeze(array).shape != tuple(n for n in item.shape if n != 1):
+                raise InputError(f"values[{item.name()}] has shape {array.shape}; pass shape {item.shape}.")
+            claim.variables[item.id] = array.reshape(item.shape)
+        else:
+            raise InputError(
+                f"values has the key {key!r}; its keys must be variables or functions of the problem."
+            )
+    if coef is not None:
+        if reduction.shares_one_expansion:
+            claim.shared = _expansion(statement, statement.functions[0], coef, centers, "coef")
+        else:
+            add_function(claim, statement, main_function(statement), coef, centers, "coef")
+    elif centers is not None:
+        raise InputError("centers is given without coef; pass the coefficients on them too.")
+    if offset is not None:
+        _add_offset(claim, reduction, offset)
+    for function in statement.functions:
+        given = (
+            function.coef.id in claim.variables
+            if isinstance(function, Expansion)
+            else function in claim.coefs
+        )
+        if not given and claim.shared is None:
+            raise InputError(
+                f"Nothing is given for the function {function!r}; pass coef=, or values={{{function!r}: coef}}."
+            )
+    return claim
+
+
+def main_function(statement: Statement) -> Unknown:
+    """The function that `coef` and `offset` speak of."""
+    functions = statement.functions
+    if len(functions) > 1 and isinstance(statement.model, Member):
+        functions = [f for f in statement.model.combination().weights if isinstance(f, Unknown)]
+    if len(functions) != 1:
+        raise InputError(
+            f"coef is ambiguous, since the problem has {len(statement.functions)} functions; "
+            "pass values={f: coef} for each function, and values={x: array} for variables."
+        )
+    return functions[0]
+
+
+def add_function(
+    claim: Claim, statement: Statement, function: Unknown, value: Any, centers: Any, name: str
+) -> None:
+    if isinstance(value, KnownFunction):
+        if value.kernel != function.kernel and value.kernel._positive()[0] != function.kernel:
+            raise InputError(
+                f"{name} is a function on {value.kernel!r}, not on the problem's {function.kernel!r}; refit it."
+            )
+        functionals, coef = value.functionals, value.coef
+        if value.unpenalised is not None:
+            claim.weights[function] = value
+    else:
+        functionals, coef = _expansion(statement, function, value, centers, name)
+    if not isinstance(function, Expansion):
+        claim.coefs[function] = (functionals, coef)
+        return
+    # An Expansion has only its own centres, so a claim on some of them is spread over all.
+    own = statement.layouts[function].centres
+    if functionals.key != own.key:
+        sites = Functionals.join([own, functionals]).sites
+        first = {site: row for row, site in reversed(list(enumerate(sites[: len(own)])))}
+        if not first.keys() >= set(sites[len(own) :]):
+            raise InputError(
+                f"centers holds a point that is no centre of {function!r}; an Expansion can use only its own."
+            )
+        coef = np.bincount([first[site] for site in sites[len(own) :]], coef, len(own))
+    claim.variables[function.coef.id] = coef
+
+
+def _expansion(
+    statement: Statement, function: Unknown, coef: Any, centers: Any, name: str
+) -> tuple[Functionals, Array]:
+    if centers is None:
+        functionals, per = statement.layouts[function].centres, "row at which the problem uses the function"
+    else:
+        functionals, per = Functionals(function.points(centers, "centers")), "row of centers"
+    array = as_numbers(coef, name)
+    # scikit-learn keeps its coefficients as one row.
+    return functionals, as_vector(
+        array[0] if array.shape == (1, len(functionals)) else array, name, len(functionals), per
+    )
+
+
+def _add_offset(claim: Claim, reduction: Reduction, offset: Any) -> None:
+    """Lay the offset out as `Solution.offset` does: polynomials, then the basis; a model's variable is the constant."""
+    statement = reduction.statement
+    functions = statement.functions if reduction.shares_one_expansion else [main_function(statement)]
+    layouts = [statement.layouts[function] for function in functions]
+    constant = statement.model.combination().constant if isinstance(statement.model, Member) else 0.0
+    variables = constant.variables() if isinstance(constant, cp.Expression) else []
+    monomials = max(len(layout.unpenalised.exponents) for layout in layouts)
+    bases = max(layout.P.shape[1] - len(layout.unpenalised.exponents) for layout in layouts)
+    count = max(monomials, bool(variables))
+    array = as_numbers(offset, "offset").ravel()
+    if not count + bases and not array.any():
+        return
+    array = as_vector(array, "offset", count + bases, "unpenalised column of the function")
+    polynomial, own = array[:count].copy(), array[count:].copy()
+    if len(variables) == 1 and variables[0].size == 1 and not monomials:
+        at_zero, at_one = (Evaluator(lambda _, b=b: b)(constant).item() for b in (0.0, 1.0))  # type: ignore[misc]
+        claim.variables[variables[0].id] = np.full(
+            variables[0].shape, (polynomial[0] - at_zero) / (at_one - at_zero)
+        )
+    elif variables:
+        raise InputError("offset is ambiguous for this model; give its variables through values= instead.")
+    for layout in sorted(layouts, key=lambda layout: -len(layout.unpenalised.exponents)):
+        width = len(layout.unpenalised.exponents)
+        has_basis = layout.P.shape[1] > width
+        claim.weights[layout.function] = np.r_[polynomial[:width], own if has_basis else []]
+        polynomial[:width], own = 0, own * (not has_basis)

@@ -1,0 +1,202 @@
+"""Completing a claim with the offsets, slacks and kernel weights that suit it best."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import Array, Mask, frozen
+from kmopt.checking.claims import Claim
+from kmopt.errors import InputError
+from kmopt.forms.form import Form, Iterate, Role
+from kmopt.forms.point import Point
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.rows import Rows
+from kmopt.functions.functionals import Functionals
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.unknown import Unknown
+from kmopt.solvers.auxiliary import solve_auxiliary
+from kmopt.solvers.deadline import Deadline
+
+# Constraints become penalties this many times steeper than any multiplier, so that a function
+# which misses them by rounding still has a best completion.
+_WALL = 1e3
+
+
+def completions(reduction: Reduction, claim: Claim, reference: Iterate) -> Iterator[Point]:
+    """Complete points that agree with the claim, the most promising first. `reference` is an optimal iterate."""
+    if claim.shared is None:
+        coefs = {f: _in_space(reduction, f, *expansion) for f, expansion in claim.coefs.items()}
+        yield from _with_functions(reduction, claim, coefs, reference)
+        return
+    for weights in _kernel_weights(reduction, claim, reference):
+        functions = [pool.space.functions[0] for pool in reduction.pools]
+        coefs = {
+            f: weight * _in_space(reduction, f, *claim.shared)
+            for f, weight in zip(functions, weights, strict=True)
+        }
+        yield from _with_functions(reduction, claim, coefs, reference)
+
+
+def _in_space(reduction: Reduction, function: Unknown, functionals: Functionals, coef: Array) -> Array:
+    space = reduction.statement.layouts[function].space
+    assert space is not None
+    if functionals.key == space.gram.functionals.key:
+        return coef
+    spread = np.zeros(len(space.gram))
+    # Coefficients on the stated functionals come first, whatever centres were added for others.
+    spread[space.rows(functionals) if functionals.key in space.starts else slice(len(coef))] = coef
+    return spread
+
+
+def _given_weights(reduction: Reduction, function: Unknown, given: KnownFunction | Array) -> Array:
+    layout = reduction.statement.layouts[function]
+    if not isinstance(given, KnownFunction):
+        return layout.unpenalised.from_offset(given)
+    assert given.unpenalised is not None
+    if (
+        given.unpenalised.degree != layout.unpenalised.degree
+        or len(given.unpenalised_weights) != layout.P.shape[1]
+    ):
+        raise InputError(
+            f"The given function has another unpenalised part than {function!r}; pass its coef alone."
+        )
+    return given.unpenalised.in_frame_of(layout.unpenalised, given.unpenalised_weights)
+
+
+def _given_columns(
+    reduction: Reduction, claim: Claim, coefs: dict[Unknown, Array], u: Array
+) -> tuple[Array, Mask]:
+    u, fixed = u.copy(), np.zeros(len(u), dtype=bool)
+    for variable in reduction.statement.variables:
+        if variable.id in claim.variables:
+            columns = reduction.column_of(variable)
+            u[columns[columns >= 0]] = claim.variables[variable.id].ravel()[columns >= 0]
+            fixed[columns[columns >= 0]] = True
+    for function, given in claim.weights.items():
+        weights, space = (
+            _given_weights(reduction, function, given),
+            reduction.statement.layouts[function].space,
+        )
+        if space is not None and function in coefs:
+            polynomial = space.gram.polynomial_part(coefs[function])
+            weights[: len(polynomial)] += polynomial
+        u[reduction.offset_columns[function]], fixed[reduction.offset_columns[function]] = weights, True
+    return u, fixed
+
+
+def _with_functions(
+    reduction: Reduction, claim: Claim, coefs: dict[Unknown, Array], reference: Iterate
+) -> Iterator[Point]:
+    form, layouts = reduction.form, reduction.statement.layouts
+    components = reduction.component_coefs_of(coefs)
+    shares = reference.shares.copy()
+    shared = form.with_role(Role.SHARED)
+    sizes = np.array(
+        [
+            form.components[m].gram.length(components[m]).value / np.sqrt(form.components[m].gain)
+            for m in shared
+        ]
+    )
+    if sizes.sum():
+        shares[shared] = sizes / sizes.sum()
+
+    u, fixed = _given_columns(reduction, claim, coefs, reference.u)
+    choices = [u]
+    if not fixed.all() and (
+        best := solve_auxiliary(_restricted(form, components, u, fixed, reference), Deadline())
+    ):
+        choices.insert(0, u.copy())
+        choices[0][~fixed] = best.u
+    for choice in choices:
+        point = reduction.point(components, choice, shares)
+        # The verdict is on the claim itself, so undo any tidying of it.
+        variables = {**point.variables, **{key: frozen(value) for key, value in claim.variables.items()}}
+        functions = {}
+        for function, fit in point.functions.items():
+            coef = coefs[function] if function in coefs else variables[function.coef.id]  # type: ignore[attr-defined]
+            given = claim.weights.get(function)
+            weights = fit.unpenalised_weights if given is None else _given_weights(reduction, function, given)
+            functions[function] = layouts[function].fitted(coef, weights)
+        yield Point(functions, variables)
+
+
+def _restricted(form: Form, coefs: list[Array], u: Array, fixed: Mask, reference: Iterate) -> Form:
+    """The form in its remaining columns, with the components and the fixed columns put in."""
+    rows = form.rows
+    centre = rows.centre - form.A @ (u * fixed)
+    lower, upper = rows.lower.copy(), rows.upper.copy()
+    for component, coef in zip(form.components, coefs, strict=True):
+        centre = centre - component.B @ component.gram.values(coef)
+        if component.role is Role.BOUNDED:
+            centre[component.bound_row] += component.gram.length(coef).value
+            lower[component.bound_row] = 0
+    in_cones = np.zeros(len(rows), dtype=bool)
+    for cones in form.cones:
+        in_cones[cones.rows] = True
+    A = form.A[:, ~fixed]
+    softened = rows.hard & ~in_cones
+    softened[form.own[~fixed & (form.own >= 0)]] = False
+    if wall := _WALL * np.abs(reference.alpha).max():
+        lower[softened], upper[softened] = (
+            np.maximum(lower, -wall)[softened],
+            np.minimum(upper, wall)[softened],
+        )
+    settled = (np.diff(A.indptr) == 0) & ~in_cones
+    lower[settled] = upper[settled] = 0
+    return replace(
+        form,
+        components=(),
+        A=A,
+        cost=form.cost[~fixed],
+        rows=Rows(centre, rows.width, rows.softness * ~settled, lower, upper),
+        own=form.own[~fixed],
+        column_blocks=np.unique(form.column_blocks[~fixed], return_inverse=True)[1],
+        auxiliary=form.auxiliary[~fixed],
+    )
+
+
+def _kernel_weights(reduction: Reduction, claim: Claim, reference: Iterate) -> Iterator[Array]:
+    """The d with f_m = d_m Σ α_i k_m(x_i, ·) and Σ d = 1: as given, or else the best for this α."""
+    assert claim.shared is not None
+    form = reduction.form
+    gains = np.array([component.gain for component in form.components])
+    if (given := reduction.given_shares(claim.variables)) is not None:
+        yield given * gains / (given @ gains / given.sum() if given.sum() else 1.0)
+        return
+    # With α fixed, d enters the rows linearly, and ‖f_m‖²/d_m is linear in d too.
+    total = reference.shares @ gains
+    coefs = [
+        _in_space(reduction, pool.space.functions[0], *claim.shared) * gain / total
+        for pool, gain in zip(reduction.pools, gains, strict=True)
+    ]
+    values = [c.gram.values(coef) for c, coef in zip(form.components, coefs, strict=True)]
+    u, fixed = _given_columns(reduction, claim, {}, reference.u)
+    rest = _restricted(replace(form, components=()), [], u, np.zeros(len(u), dtype=bool), reference)
+    count, columns = len(gains), np.flatnonzero(~fixed)
+    moves = np.column_stack([c.B @ z for c, z in zip(form.components, values, strict=True)])
+    costs = [
+        c.cost @ z + coef @ z / (2 * c.gain)
+        for c, coef, z in zip(form.components, coefs, values, strict=True)
+    ]
+    simplex = sp.vstack([sp.eye_array(count), np.ones((1, count))])
+    mixing = replace(
+        rest,
+        A=sp.block_array([[form.A[:, columns], moves], [None, simplex]], format="csr"),
+        cost=np.r_[form.cost[columns], costs],
+        rows=Rows.join(
+            [
+                replace(form.rows, centre=form.rows.centre - form.A @ (u * fixed)),
+                Rows.of(np.zeros(count), lower=0.0),
+                Rows.of(1.0),
+            ]
+        ),
+        own=np.r_[form.own[columns], len(form.rows) + np.arange(count)],
+        row_blocks=np.r_[form.row_blocks, np.full(count + 1, form.row_blocks.max() + 1)],
+        column_blocks=np.r_[np.arange(len(columns)), np.full(count, len(columns))],
+        auxiliary=np.r_[form.auxiliary[columns], np.zeros(count, dtype=bool)],
+    )
+    if best := solve_auxiliary(mixing, Deadline()):
+        yield np.maximum(best.u[-count:], 0) * gains / total
+    yield reference.shares * gains / total

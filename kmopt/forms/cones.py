@@ -1,0 +1,180 @@
+"""The cones that tie rows of a form together: (s − centre)[rows] must lie in one, and α[rows] in its dual."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import Array, Indices, ratio
+
+
+@dataclass(frozen=True, eq=False)
+class Cones(ABC):
+    """Cones of one kind and size; `rows` has shape (cones, size)."""
+
+    rows: Indices
+
+    def shifted(self, start: int) -> Self:
+        return replace(self, rows=self.rows + start)
+
+    @abstractmethod
+    def constrain(self, x: Any) -> list[Any]:
+        """Constraints that put each row of the expression x in the cone."""
+
+    @abstractmethod
+    def constrain_dual(self, y: Any) -> list[Any]:
+        """The same for the dual cone."""
+
+    @abstractmethod
+    def into_dual(self, y: Array) -> Array:
+        """Points of the dual cone near the rows of y; those already in it stay."""
+
+    @abstractmethod
+    def mobility(self, y: Array) -> Any:
+        """A positive matrix W such that small steps W v leave the dual cone only to second order."""
+
+    def tie_units(self, logs: Array) -> Array:
+        """The nearest log-units of the rows under which the cone keeps its shape."""
+        return np.broadcast_to(np.round(logs.mean(axis=1, keepdims=True)), logs.shape)
+
+
+def _along_boundary(y: Array, normal: Array, slack: Array) -> Any:
+    """Block-diagonal W: as large as y along the boundary, and as large as the slack across it."""
+    count, size = y.shape
+    length = np.linalg.norm(y, axis=1)
+    steepness = np.linalg.norm(normal, axis=1)
+    room = np.clip(ratio(slack, steepness), 1e-9 * length, length)
+    unit = ratio(normal, steepness[:, None])
+    across = sp.csr_array((unit.ravel(), np.arange(y.size), np.arange(count + 1) * size))
+    return sp.diags_array(np.repeat(length, size)) - across.T @ sp.diags_array(length - room) @ across
+
+
+@dataclass(frozen=True, eq=False)
+class QuadraticCones(Cones):
+    """(p, q, x) with p q ≥ ‖x‖² and p, q ≥ 0. Unlike in ‖x‖ ≤ t, p and q can have their own units."""
+
+    def constrain(self, x: Any, weight: float = 2.0) -> list[Any]:
+        p, q = x[:, :1], x[:, 1:2]
+        return [cp.SOC((p + q)[:, 0], cp.hstack([p - q, weight * x[:, 2:]]), axis=1)]
+
+    def constrain_dual(self, y: Any) -> list[Any]:
+        return self.constrain(y, weight=1.0)  # 4 p q ≥ ‖x‖²
+
+    def into_dual(self, y: Array) -> Array:
+        y = y.copy()
+        y[:, :2] = np.maximum(y[:, :2], 0)
+        p, q, square = y[:, 0], y[:, 1], np.sum(y[:, 2:] ** 2, axis=1)
+        # The equal step t on both with 4 (p + t)(q + t) = ‖x‖², in a form that does not cancel.
+        step = ratio(np.maximum(square - 4 * p * q, 0), 2 * (p + q + np.sqrt((p - q) ** 2 + square)))
+        y[:, :2] += step[:, None]
+        return y
+
+    def mobility(self, y: Array) -> Any:
+        normal = np.column_stack([4 * y[:, 1], 4 * y[:, 0], -2 * y[:, 2:]])
+        return _along_boundary(y, normal, 4 * y[:, 0] * y[:, 1] - np.sum(y[:, 2:] ** 2, axis=1))
+
+    def tie_units(self, logs: Array) -> Array:
+        tied = np.empty_like(logs)
+        tied[:, 2:] = np.round(logs[:, 2:].mean(axis=1, keepdims=True))
+        tilt = np.round((logs[:, 0] - logs[:, 1]) / 2)
+        tied[:, 0], tied[:, 1] = tied[:, 2] + tilt, tied[:, 2] - tilt
+        return tied
+
+
+@dataclass(frozen=True, eq=False)
+class ExponentialCones(Cones):
+    """(x, y, z) with y exp(x/y) ≤ z. The dual is (u, v, w) with u ≤ 0 and v ≥ u + u log(−w/u)."""
+
+    def constrain(self, x: Any) -> list[Any]:
+        return [cp.ExpCone(x[:, 0], x[:, 1], x[:, 2])]
+
+    def constrain_dual(self, y: Any) -> list[Any]:
+        return [cp.ExpCone(y[:, 0] - y[:, 1], -y[:, 0], y[:, 2])]
+
+    @staticmethod
+    def _least_v(u: Array, w: Array) -> tuple[Array, Array]:
+        """The least v, and log(−w/u)."""
+        tiny = np.finfo(float).tiny
+        log = np.log(np.maximum(w, tiny)) - np.log(np.maximum(-u, tiny))
+        return u + u * log, log
+
+    def into_dual(self, y: Array) -> Array:
+        u = np.minimum(y[:, 0], 0)
+        w = np.maximum(y[:, 2], np.where(u < 0, np.finfo(float).tiny, 0))
+        v = np.maximum(y[:, 1], self._least_v(u, w)[0])
+        # Where w is tiny, raising it is a far shorter way in than raising v.
+        with np.errstate(over="ignore", invalid="ignore"):
+            raised = np.maximum(w, -u * np.exp(ratio(y[:, 1], u) - 1))
+        by_w = (u < 0) & (raised - w < v - y[:, 1])
+        return np.column_stack([u, np.where(by_w, y[:, 1], v), np.where(by_w, raised, w)])
+
+    def mobility(self, y: Array) -> Any:
+        u, v, w = y.T
+        least, log = self._least_v(u, w)
+        # The gradient of v − least, times w.
+        return _along_boundary(y, np.column_stack([-w * log, w, -u]), w * (v - least))
+
+
+@dataclass(frozen=True, eq=False)
+class PowerCones(Cones):
+    """(x, y, z) with x^a y^(1 − a) ≥ |z|. The dual has (u/a, v/(1 − a), w) in the same cone."""
+
+    exponents: Array
+
+    def constrain(self, x: Any) -> list[Any]:
+        return [cp.PowCone3D(x[:, 0], x[:, 1], x[:, 2], self.exponents)]
+
+    def constrain_dual(self, y: Any) -> list[Any]:
+        a = self.exponents
+        return [cp.PowCone3D(y[:, 0] / a, y[:, 1] / (1 - a), y[:, 2], a)]
+
+    def _reach(self, u: Array, v: Array) -> Array:
+        a = self.exponents
+        return (u / a) ** a * (v / (1 - a)) ** (1 - a)
+
+    def into_dual(self, y: Array) -> Array:
+        u, v = np.maximum(y[:, :2], 0).T
+        return np.column_stack([u, v, np.clip(y[:, 2], -self._reach(u, v), self._reach(u, v))])
+
+    def mobility(self, y: Array) -> Any:
+        (u, v, w), a = y.T, self.exponents
+        reach = self._reach(u, v)
+        normal = np.column_stack([a * reach * v, (1 - a) * reach * u, -np.sign(w) * u * v])
+        return _along_boundary(y, normal, (reach - np.abs(w)) * u * v)
+
+
+@dataclass(frozen=True, eq=False)
+class SemidefiniteCones(Cones):
+    """A positive matrix, as its lower triangle by columns with the off-diagonal times √2. It is self-dual."""
+
+    def _unpacking(self) -> tuple[int, Any]:
+        """The order, and the isometry from packed entries to the whole matrix."""
+        size = self.rows.shape[1]
+        order = int(np.sqrt(2 * size))
+        i, j = np.triu_indices(order)
+        weights = np.tile(np.where(i == j, 0.5, np.sqrt(0.5)), 2)
+        entries = (np.r_[i * order + j, j * order + i], np.tile(np.arange(size), 2))
+        return order, sp.csr_array((weights, entries), shape=(order**2, size))
+
+    def constrain(self, x: Any) -> list[Any]:
+        order, unpack = self._unpacking()
+        return [cp.reshape(unpack @ x[k], (order, order), order="C") >> 0 for k in range(len(self.rows))]
+
+    def constrain_dual(self, y: Any) -> list[Any]:
+        return self.constrain(y)
+
+    def into_dual(self, y: Array) -> Array:
+        order, unpack = self._unpacking()
+        values, vectors = np.linalg.eigh((y @ unpack.T).reshape(-1, order, order))
+        negative = (vectors * np.minimum(values, 0)[:, None, :]) @ vectors.transpose(0, 2, 1)
+        return y - negative.reshape(len(y), -1) @ unpack
+
+    def mobility(self, y: Array) -> Any:
+        order, unpack = self._unpacking()
+        matrices = (y @ unpack.T).reshape(-1, order, order)
+        identity = sp.eye_array(order)
+        blocks = [sp.kron(Y + 1e-9 * np.trace(Y) * np.eye(order), identity) for Y in matrices]
+        return sp.block_diag([unpack.T @ block @ unpack for block in blocks])

@@ -1,0 +1,131 @@
+"""The primal and the dual of a statement as ordinary cvxpy problems that share its parameters."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import Array
+from kmopt.errors import InputError, KmoptError
+from kmopt.forms.coefficients import Coefficients, same_shape
+from kmopt.forms.form import Form
+from kmopt.forms.models import dual_model
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.statement import Statement
+from kmopt.forms.trees import constant_value, is_square, rewrite
+from kmopt.forms.validation import quadratic_root
+from kmopt.functions.placeholders import Norm
+from kmopt.functions.unknown import Expansion
+
+
+def export_primal(statement: Statement) -> Any:
+    """The statement itself, with f(X) = L w + P b and ‖f‖ = ‖w‖."""
+    values: dict[int, Any] = {}
+    vectors: dict[int, Any] = {}
+    w: dict[Any, Any] = {}
+    # A column of zeros stands in for a factor of rank 0.
+    factors = {s: s.gram.L if s.gram.factor.rank else np.zeros((len(s.gram), 1)) for s in statement.spaces}
+    for function, layout in statement.layouts.items():
+        if layout.space is not None:
+            w[function] = cp.Variable(factors[layout.space].shape[1], name=f"{function!r}.w")
+        offset = cp.Variable(layout.P.shape[1], name=f"{function!r}.offset") if layout.P.size else None
+        start = 0
+        for evaluation in layout.evaluations:
+            rows = slice(start, start := start + evaluation.size)
+            if isinstance(function, Expansion):
+                value = layout.design[rows] @ function.coef
+            else:
+                assert layout.space is not None
+                value = factors[layout.space][layout.space.rows(evaluation.functionals)] @ w[function]
+            values[evaluation.id] = value if offset is None else value + layout.P[rows] @ offset
+    for space in statement.spaces:
+        for norm in space.norms:
+            unknown = sum(weight * w[part] for part, weight in norm.weights.items() if part in w)
+            vectors[norm.id] = unknown + factors[space].T @ space.known_part(norm)
+
+    def vector_in(node: Any) -> Any:
+        inner = node.args[0] if isinstance(node, cp.abs) else node
+        return vectors[inner.id] if isinstance(inner, Norm) else None
+
+    def rule(node: Any) -> Any:
+        # Squared norms stay quadratic, or a QP solver would be handed a cone.
+        if is_square(node) and (vector := vector_in(node.args[0])) is not None:
+            return cp.sum_squares(vector)
+        if isinstance(node, cp.quad_over_lin) and (vector := vector_in(node.args[0])) is not None:
+            return cp.quad_over_lin(vector, rewrite(node.args[1], rule, done))
+        if isinstance(node, cp.QuadForm) and not node.args[1].variables() + node.args[1].parameters():
+            root = quadratic_root(constant_value(node.args[1]))[1]  # cvxpy misfactors a singular matrix
+            return cp.sum_squares(root @ rewrite(node.args[0], rule, done)) if len(root) else cp.Constant(0.0)
+        if (vector := vector_in(node)) is not None:
+            return cp.norm(vector)
+        return values.get(node.id) if isinstance(node, cp.Variable) else None
+
+    done: dict[int, Any] = {}
+    objective = rewrite(statement.objective, rule, done)
+    stated = {constraint.id for constraint in statement.stated_constraints}
+    constraints = [rewrite(c, rule, done) for c in statement.constraints if c.id in stated]
+    return cp.Problem(cp.Minimize(objective) if statement.sense > 0 else cp.Maximize(-objective), constraints)
+
+
+def export_dual(statement: Statement) -> Any:
+    """The dual: textbook-shaped and live if the form is separable, otherwise a conic snapshot."""
+    follower = _Follower(statement)
+    live = bool(statement.parameters) and follower.reduction.form.separable
+    samples = [follower.reduction.form, *(_probes(follower.reduction) if live else [])]
+    follower.coefficients = coefficients = Coefficients(samples, follower.form, statement.parameters)
+    dual = dual_model(coefficients, textbook=True).problem
+    # As a parameter, the constant makes every solve ask the follower, even if nothing else varies.
+    constant = coefficients.parameter(lambda _: follower.constant()) if live else follower.constant()
+    objective = dual.objective.expr + constant
+    return cp.Problem(
+        cp.Maximize(objective) if statement.sense > 0 else cp.Minimize(-objective), dual.constraints
+    )
+
+
+class _Follower:
+    """Reduces a statement again whenever its parameters have changed."""
+
+    coefficients: Coefficients
+
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.reduction = Reduction(statement)
+
+    def form(self) -> Form:
+        values = self.statement.parameter_values()
+        if not all(np.array_equal(values[key], old) for key, old in self.reduction.parameters.items()):
+            reduction = Reduction(self.statement)
+            if not self.coefficients.accepts(reduction.form):
+                raise KmoptError(
+                    "The dual has another shape at these parameter values; call problem.dual() again."
+                )
+            self.reduction = reduction
+        return self.reduction.form
+
+    def constant(self) -> float:
+        return self.form().constant + self.reduction.lowering.stated_constant
+
+
+def _probes(reduction: Reduction) -> list[Form]:
+    """Forms at other parameter values, which show the coefficients that depend on the parameters."""
+    statement, random = reduction.statement, np.random.default_rng(0)
+
+    def moved(parameter: Any, reach: float) -> Array:
+        value = reduction.parameters[parameter.id]
+        size = np.abs(value).max(initial=0) or 1.0
+        step = size * reach * random.uniform(0.5, 1, value.shape)
+        return parameter.project(
+            np.where(value == 0, -step if parameter.is_nonpos() else step, value * (1 - step / size))
+        )
+
+    trials = [{p.id: moved(p, reach) for p in statement.parameters} for reach in (0.1, 0.7)]
+    # Labels may flip and weights may vanish, which changes the sides on which α is bounded.
+    trials += [{p.id: p.project(-reduction.parameters[p.id])} for p in statement.parameters if p.ndim == 1]
+    forms = []
+    for trial in trials:
+        with statement.at(trial):
+            try:
+                forms.append(Reduction(statement).form)
+            except InputError:
+                continue  # outside the criterion's domain, so the user cannot go there either
+    return [form for form in forms if same_shape(form, reduction.form)]

@@ -1,0 +1,104 @@
+"""Conic rows for the atoms and constraints that kmopt does not lower itself, from cvxpy's own reductions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import Array, Indices
+from kmopt.errors import InputError
+from kmopt.forms.affine import Affine, Sparse, selection
+from kmopt.forms.cones import Cones, ExponentialCones, PowerCones, QuadraticCones, SemidefiniteCones
+from kmopt.forms.validation import brief
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """An atom with the column that bounds it, or a conic constraint; `args` is None where constant."""
+
+    node: Any
+    args: list[Affine | None]
+    bound: Affine | None
+
+    @property
+    def inputs(self) -> list[Affine]:
+        return [arg for arg in [*self.args, self.bound] if arg is not None]
+
+
+@dataclass(frozen=True)
+class ConicRows:
+    """Rows `offset + on_inputs @ inputs + on_own @ own`: zeros, then nonnegatives, then the cones."""
+
+    offset: Array
+    on_inputs: Sparse
+    on_own: Sparse
+    zeros: int
+    nonnegatives: int
+    cones: list[Cones]
+
+
+def conic_rows(items: list[Foreign]) -> ConicRows:
+    """Compile all the items at once, on a stand-in variable for their inputs."""
+    count = sum(part.size for item in items for part in item.inputs)
+    inputs = cp.Variable(count)
+    constraints, start = [], 0
+    for item in items:
+        stand_ins = []
+        for part in item.inputs:
+            stand_ins.append(cp.reshape(inputs[start : start + part.size], part.offset.shape, order="C"))
+            start += part.size
+        constraints.append(_stand_in_constraint(item, stand_ins))
+    # Numbering the inputs by their cost shows where cvxpy puts them, through its public data alone.
+    problem = cp.Problem(cp.Minimize(np.arange(1, count + 1) @ inputs), constraints)
+    data = problem.get_problem_data(cp.SCS, ignore_dpp=True, canon_backend=cp.SCIPY_CANON_BACKEND)[0]
+    dims, tags = data["dims"], data["c"]
+    cones, rows = _cones(dims)
+    matrix = sp.csc_array(selection(rows, len(data["b"])) @ -data["A"])
+    tagged = np.flatnonzero(tags)
+    on_inputs, on_own = matrix[:, tagged[np.argsort(tags[tagged])]], matrix[:, np.flatnonzero(tags == 0)]
+    return ConicRows(data["b"][rows], on_inputs.tocsr(), on_own.tocsr(), dims.zero, dims.nonneg, cones)
+
+
+def _stand_in_constraint(item: Foreign, stand_ins: list[Any]) -> Any:
+    remaining = iter(stand_ins)
+    args = [
+        stated if arg is None else next(remaining)
+        for stated, arg in zip(item.node.args, item.args, strict=True)
+    ]
+    try:
+        node = item.node.copy(args)
+    except (TypeError, ValueError, AssertionError):
+        raise InputError(
+            f"kmopt cannot reduce {brief(item.node)}; state it through other atoms or cones."
+        ) from None
+    if item.bound is None:
+        return node
+    return node <= next(remaining) if item.node.is_convex() else node >= next(remaining)
+
+
+def _cones(dims: Any) -> tuple[list[Cones], Indices]:
+    """The cones in SCS's order, numbered from the first conic row, and the row of cvxpy's data for each row."""
+    start = linear = dims.zero + dims.nonneg
+    source: list[int] = list(range(linear))
+
+    def claim(size: int, repeat_first: bool = False) -> Indices:
+        nonlocal start
+        first = len(source) - linear
+        source.extend([start] * repeat_first + list(range(start, start + size)))
+        start += size
+        return np.arange(first, len(source) - linear)
+
+    # ‖x‖ ≤ t is the quadratic cone (t, t, x).
+    quadratic = [claim(size, repeat_first=True) for size in dims.soc]
+    cones: list[Cones] = [
+        QuadraticCones(np.array([rows for rows in quadratic if len(rows) == size]))
+        for size in sorted({len(rows) for rows in quadratic})
+    ]
+    cones += [SemidefiniteCones(claim(order * (order + 1) // 2)[None]) for order in dims.psd]
+    if dims.exp:
+        cones.append(ExponentialCones(claim(3 * dims.exp).reshape(-1, 3)))
+    if len(dims.p3d):
+        cones.append(PowerCones(claim(3 * len(dims.p3d)).reshape(-1, 3), np.array(dims.p3d, dtype=float)))
+    return cones, np.array(source, dtype=np.intp)

@@ -1,0 +1,283 @@
+"""From the expression trees of a statement to a system of ramps and cones, at the parameters' current values.
+
+Each nonlinear atom gets columns that bound it. The slack elimination that follows removes these
+and the user's own slacks alike, which is why the spelling of a loss does not matter.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.constraints import Equality, Inequality
+
+from kmopt.arrays import Array, Indices, ratio
+from kmopt.errors import InputError
+from kmopt.forms.affine import Affine, apply_linear, apply_matrix_product, groups, summed, widened
+from kmopt.forms.cones import Cones, QuadraticCones
+from kmopt.forms.foreign import ConicRows, Foreign, conic_rows
+from kmopt.forms.statement import Statement
+from kmopt.forms.system import Multipliers, Ramps, System
+from kmopt.forms.trees import constant_value, is_linear, is_square
+from kmopt.forms.validation import brief, quadratic_root
+from kmopt.functions.placeholders import Norm
+from kmopt.functions.unknown import Expansion
+
+# The sign that makes `expr` the violation, for each side on which a constraint has a multiplier.
+LINEAR_CONSTRAINTS = {
+    Inequality: (1,),
+    cp.NonPos: (1,),
+    cp.NonNeg: (-1,),
+    Equality: (1, -1),
+    cp.Zero: (1, -1),
+}
+
+
+@dataclass(frozen=True)
+class Term:
+    """A run of ramps, sign · argument ≤ bound, that comes from one atom or constraint."""
+
+    node: Any
+    ramps: Indices
+    sign: float
+
+
+@dataclass(frozen=True)
+class _Squares:
+    """factor · huber(argument, threshold), entry by entry, weighted by the cost of `columns`."""
+
+    node: Any
+    argument: Affine
+    columns: Indices
+    factor: float
+    threshold: Any
+
+
+class Lowering:
+    """The system of a statement, and the origin of each of its columns and ramps."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.width = 0
+        self.blocks: list[tuple[Any, Indices]] = []
+        """Each run of columns with the expression whose value it holds, or None."""
+        self.terms: list[Term] = []
+        self.foreign: list[Foreign] = []
+        self._ramps: list[Ramps] = []
+        self._ramp_count = 0
+        self._squares: list[_Squares] = []
+        self._conic: list[Affine] = []
+        self._cones: list[Cones] = []
+        self._lowered: dict[tuple[int, bool], Affine] = {}
+
+        leaves = [*statement.evaluations, *statement.norms, *statement.variables]
+        self.columns = {leaf.id: self._new_columns(leaf, leaf.shape) for leaf in leaves}
+        self.stated_width = self.width
+        # No statement may be without a column, since sparse matrices need a width.
+        unused = [self._new_columns(None, (1,))]
+        objective = self._lower(statement.objective, in_objective=True)
+        for constraint in statement.constraints:
+            self._constrain(constraint)
+        self.stated_constant = float(objective.offset.item())
+        self._foreign_rows = self._add_foreign() if self.foreign else None
+
+        cost = widened(objective.matrix, self.width).toarray().ravel()
+        for squares in self._squares:
+            self._add_squares(squares, cost)
+            unused.append(squares.columns.ravel())
+        alive = np.ones(self.width, dtype=bool)
+        alive[np.concatenate(unused)] = False
+        ramps, conic = Ramps.join(self._ramps, self.width), Affine.stack(self._conic)
+        conic = Affine(widened(conic.matrix, self.width).copy(), conic.offset)
+        for matrix in (ramps.matrix, conic.matrix):
+            matrix.sum_duplicates()
+            matrix.eliminate_zeros()
+        numbers = [cost, objective.offset, ramps.matrix.data, ramps.offset, conic.matrix.data, conic.offset]
+        if not all(np.isfinite(array).all() for array in numbers):
+            raise InputError(
+                "A coefficient of the criterion is infinite or NaN at these parameter values; "
+                "look for a division by a parameter that is 0, and make it positive."
+            )
+        plain = np.ones(self.width, dtype=bool)
+        coefs = [f.coef for f in statement.functions if isinstance(f, Expansion)]
+        for leaf in [*statement.evaluations, *statement.norms, *coefs]:
+            plain[self.columns[leaf.id]] = False
+        self.system = System(cost * alive, 0.0, ramps, conic, tuple(self._cones), alive, plain)
+        self.term_of = np.repeat(np.arange(len(self.terms)), [len(term.ramps) for term in self.terms])
+        self.is_foreign = np.array([term.node is None for term in self.terms], dtype=bool)[self.term_of]
+
+    def _new_columns(self, node: Any, shape: tuple[int, ...]) -> Indices:
+        columns = np.arange(self.width, self.width + np.prod(shape, dtype=int)).reshape(shape)
+        self.width += columns.size
+        self.blocks.append((node, columns))
+        return columns
+
+    def _bound(self, node: Any) -> Affine:
+        return Affine.columns(self._new_columns(node, node.shape))
+
+    def _add_ramps(
+        self, node: Any, sign: float, value: Affine, softness: Any = 0.0, cap: Any = np.inf
+    ) -> None:
+        numbers = np.arange(self._ramp_count, self._ramp_count + value.size)
+        self._ramp_count += value.size
+        self.terms.append(Term(node, numbers, sign))
+        softness, cap = (np.broadcast_to(array, value.offset.shape).ravel() for array in (softness, cap))
+        self._ramps.append(Ramps(value.matrix, value.offset.ravel(), softness, cap, numbers))
+
+    def _add_cones(self, rows: Affine, cones: list[Cones]) -> None:
+        start = sum(part.size for part in self._conic)
+        self._conic.append(rows)
+        self._cones += [batch.shifted(start) for batch in cones]
+
+    def _lower(self, node: Any, in_objective: bool = False) -> Affine:
+        """An affine bound on the node: above it if it is convex, below it if it is concave.
+
+        `in_objective` says that only affine atoms stand between the node and the objective.
+        """
+        key = (id(node), in_objective and not node.is_affine())
+        if key not in self._lowered:
+            if isinstance(node, cp.Variable):
+                lowered = Affine.columns(self.columns[node.id])
+            elif node.is_constant():
+                lowered = Affine.constant(constant_value(node))
+            elif type(node) is cp.MulExpression and max(arg.ndim for arg in node.args) <= 2:
+                lowered = apply_matrix_product(
+                    node, self._lower(node.args[node.args[0].is_constant()], in_objective)
+                )
+            elif is_linear(node):
+                lowered = apply_linear(node, [self._lower(arg, in_objective) for arg in node.args])
+            else:
+                lowered = self._lower_nonlinear(node, in_objective)
+            self._lowered[key] = lowered
+        return self._lowered[key]
+
+    def _lower_nonlinear(self, node: Any, in_objective: bool) -> Affine:
+        if isinstance(node, cp.abs) and isinstance(node.args[0], Norm):
+            return self._lower(node.args[0])
+        if isinstance(node, (cp.maximum, cp.minimum)):
+            sign = 1.0 if isinstance(node, cp.maximum) else -1.0
+            args, bound = [self._lower(arg) for arg in node.args], self._bound(node)
+            for arg in args:
+                self._add_ramps(node, sign, (arg - bound).times(sign))
+            return bound
+        if isinstance(node, (cp.abs, cp.norm1, cp.max, cp.min, cp.norm_inf)):
+            return self._lower_extreme(node)
+        if is_square(node) or isinstance(node, (cp.huber, cp.quad_over_lin, cp.QuadForm)):
+            lowered = self._lower_quadratic(node, in_objective)
+            if lowered is not None:
+                return lowered
+        if isinstance(node, cp.Pnorm) and node.p == 2:
+            arg, bound = self._lower(node.args[0]), self._bound(node)
+            self._add_quadratic_cones(bound, bound, arg, groups(node))
+            return bound
+        args = [None if arg.is_constant() else self._lower(arg) for arg in node.args]
+        bound = self._bound(node)
+        self.foreign.append(Foreign(node, list(args), bound))
+        return bound
+
+    def _lower_extreme(self, node: Any) -> Affine:
+        """Atoms that take the largest of some entries or of their absolute values."""
+        arg = self._lower(node.args[0])
+        if isinstance(node, cp.norm1):
+            bound = each = Affine.columns(self._new_columns(cp.abs(node.args[0]), arg.offset.shape))
+        else:
+            bound = self._bound(node)
+            each = bound if isinstance(node, cp.abs) else bound.take(groups(node))
+        if isinstance(node, cp.min):
+            self._add_ramps(node, -1.0, each - arg)
+            return bound
+        self._add_ramps(node, 1.0, arg - each)
+        if not isinstance(node, cp.max):
+            self._add_ramps(node, -1.0, -arg - each)
+        return summed(node, each) if isinstance(node, cp.norm1) else bound
+
+    def _lower_quadratic(self, node: Any, in_objective: bool) -> Affine | None:
+        """Squares in the objective become soft ramps; elsewhere they need cones."""
+        if isinstance(node, cp.huber) and not in_objective:
+            return None
+        if isinstance(node, cp.QuadForm) and not (node.args[1].is_constant() and node.is_convex()):
+            return None
+        arg, divisor = self._lower(node.args[0]), Affine.constant(np.ones(()))
+        if isinstance(node, cp.QuadForm):
+            sign, root = quadratic_root(constant_value(node.args[1]))
+            if sign < 0:
+                raise InputError(f"The matrix in {brief(node)} is negative; flip its sign and the term's.")
+            root = root if len(root) else np.zeros((1, arg.size))
+            arg = arg.mapped(sp.csr_array(root), (len(root),))
+            members = np.zeros(arg.size, dtype=np.intp)
+        elif isinstance(node, cp.quad_over_lin):
+            divisor, members = self._lower(node.args[1]), groups(node)
+        else:
+            members = arg.positions
+        columns = self._new_columns(node, node.shape)
+        if not divisor.matrix.nnz and divisor.offset.item() <= 0:
+            raise InputError(f"The divisor in {brief(node)} is not positive; give it a positive value.")
+        if in_objective and not divisor.matrix.nnz:
+            threshold = constant_value(node.M) if isinstance(node, cp.huber) else np.inf
+            factor = 1 / divisor.offset.item()
+            self._squares.append(_Squares(node, arg, columns.ravel()[members], factor, threshold))
+        else:
+            self._add_quadratic_cones(Affine.columns(columns), divisor, arg, members)
+        return Affine.columns(columns)
+
+    def _add_quadratic_cones(self, p: Affine, q: Affine, x: Affine, members: Indices) -> None:
+        """p[k] q[k] ≥ the sum of squares of the entries of x with members == k."""
+        count = p.size
+        tails = np.argsort(members.ravel(), kind="stable").reshape(count, -1)
+        rows = np.column_stack([np.arange(count), count + np.arange(count), 2 * count + tails])
+        self._add_cones(Affine.stack([p, q.broadcast(p.offset.shape), x]), [QuadraticCones(rows)])
+
+    def _add_squares(self, squares: _Squares, cost: Array) -> None:
+        weight = cost[squares.columns] * squares.factor
+        softness = np.where(weight > 0, ratio(0.5, weight), 0.0)
+        cap = 2 * weight * np.where(weight > 0, squares.threshold, 0.0)
+        for sign in (1.0, -1.0):
+            self._add_ramps(squares.node, sign, squares.argument.times(sign), softness, cap)
+
+    def _constrain(self, constraint: Any) -> None:
+        if type(constraint) in LINEAR_CONSTRAINTS:
+            value = self._lower(constraint.expr)
+            for sign in LINEAR_CONSTRAINTS[type(constraint)]:
+                self._add_ramps(constraint, sign, value.times(sign))
+        else:
+            self.foreign.append(Foreign(constraint, [self._lower(arg) for arg in constraint.args], None))
+
+    def _add_foreign(self) -> tuple[ConicRows, int]:
+        """Add cvxpy's rows. Their ramps have no node, and come last so far."""
+        rows = conic_rows(self.foreign)
+        inputs = Affine.stack([part for item in self.foreign for part in item.inputs])
+        shape = rows.offset.shape
+        value = inputs.mapped(rows.on_inputs, shape) + Affine.constant(rows.offset)
+        if rows.on_own.shape[1]:
+            own = Affine.columns(self._new_columns(None, rows.on_own.shape[1:]))
+            value += own.mapped(rows.on_own, shape)
+        linear = rows.zeros + rows.nonnegatives
+        first_ramp = self._ramp_count
+        self._add_ramps(None, -1.0, -value.take(np.arange(linear)))
+        self._add_ramps(None, 1.0, value.take(np.arange(rows.zeros)))
+        self._add_cones(value.take(np.arange(linear, value.size)), rows.cones)
+        return rows, first_ramp
+
+    def constraint_multipliers(self, multipliers: Multipliers) -> dict[int, list[Array]]:
+        """By constraint id, the values of its dual variables in cvxpy's convention."""
+        found: dict[int, list[Array]] = {}
+        for term in self.terms:
+            if isinstance(term.node, cp.Constraint):
+                value = multipliers.ramps[term.ramps].reshape(term.node.shape)
+                found[term.node.id] = [found[term.node.id][0] - value if term.node.id in found else value]
+        if self._foreign_rows is not None:
+            rows, start = self._foreign_rows
+            linear = rows.zeros + rows.nonnegatives
+            conic = multipliers.conic[len(multipliers.conic) - (len(rows.offset) - linear) :]
+            y = np.concatenate([multipliers.ramps[start : start + linear], conic])
+            y[: rows.zeros] -= multipliers.ramps[start + linear : start + linear + rows.zeros]
+            # A conic constraint's multiplier is the price of its arguments.
+            prices, start = rows.on_inputs.T @ y, 0
+            for item in self.foreign:
+                values = []
+                for part in item.inputs:
+                    values.append(prices[start : start + part.size].reshape(part.offset.shape))
+                    start += part.size
+                if item.bound is None:
+                    found[item.node.id] = values
+        return found

@@ -1,0 +1,94 @@
+"""Pairing opposite ramps on one linear expression into a row with a signed multiplier."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import EPS, Array, Indices
+from kmopt.forms.affine import Sparse, entry_rows
+from kmopt.forms.rows import Rows
+from kmopt.forms.system import Ramps
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Row i is rows[i] applied to s = matrix[i] @ x. Ramp k is lead[k] · (s − knot) on row row_of[k]."""
+
+    matrix: Sparse
+    rows: Rows
+    origin: Indices
+    row_of: Indices
+    lead: Array
+
+    def ramp_multipliers(self, alpha: Array) -> Array:
+        return np.maximum(-alpha[self.row_of] / self.lead, 0)
+
+
+def pair_ramps(ramps: Ramps, value_columns: int) -> Pairing:
+    """The first `value_columns` columns are function values; a row on one of them has the factor 1.
+
+    So a label or a weight ends up in the row's bounds, and its multiplier is the textbook's α.
+    """
+    ramps.matrix.sort_indices()
+    lead = _leading_entries(ramps.matrix, value_columns)
+    directions = ramps.matrix.copy()
+    directions.data /= lead[entry_rows(directions)]
+    knot, cap, softness = -ramps.offset / lead, ramps.cap * np.abs(lead), ramps.softness / lead**2
+
+    left, right = _candidates(directions, lead > 0, ramps)
+    apart = knot[left] <= knot[right] + 4 * EPS * np.abs(knot[right])
+    alike = np.abs(softness[left] - softness[right]) <= 4 * EPS * softness[left]
+    fits = apart & (alike | (cap[left] == 0) | (cap[right] == 0))
+    left, right = left[fits], right[fits]
+
+    partner = np.arange(len(ramps))
+    partner[left], partner[right] = right, left
+    heads = np.setdiff1d(np.arange(len(ramps)), left)
+    heads = heads[np.argsort(np.minimum(ramps.origin, ramps.origin[partner])[heads], kind="stable")]
+    tails = partner[heads]
+    row_of = np.empty(len(ramps), dtype=np.intp)
+    row_of[heads] = row_of[tails] = np.arange(len(heads))
+    rows = Rows(
+        centre=(knot[heads] + knot[tails]) / 2,
+        width=np.maximum(knot[heads] - knot[tails], 0) / 2,
+        softness=np.maximum(softness[heads] * (cap[heads] > 0), softness[tails] * (cap[tails] > 0)),
+        lower=np.where(lead[heads] > 0, -cap[heads], 0.0),
+        upper=np.where(lead[tails] < 0, cap[tails], 0.0),
+    )
+    return Pairing(
+        directions[heads], rows, np.minimum(ramps.origin[heads], ramps.origin[tails]), row_of, lead
+    )
+
+
+def _leading_entries(matrix: Sparse, value_columns: int) -> Array:
+    """Each row's first largest entry, among the function values if it has any."""
+    lead = np.ones(matrix.shape[0])
+    filled = np.flatnonzero(np.diff(matrix.indptr))
+    if len(filled):
+        starts, row = matrix.indptr[filled], entry_rows(matrix)
+        has_values = np.zeros(len(lead), dtype=bool)
+        has_values[filled] = matrix.indices[starts] < value_columns
+        size = np.where(has_values[row] & (matrix.indices >= value_columns), 0, np.abs(matrix.data))
+        lead[filled] = np.maximum.reduceat(size, starts)
+        largest = np.flatnonzero(size == lead[row])
+        lead[filled] = matrix.data[largest[np.searchsorted(largest, starts)]]
+    return lead
+
+
+def _candidates(directions: Sparse, rises: Array, ramps: Ramps) -> tuple[Indices, Indices]:
+    """Among ramps of one direction, the k-th that falls with the k-th that rises; constraints go last."""
+    fingerprint = directions @ np.random.default_rng(0).uniform(1, 2, directions.shape[1])
+    group = np.unique(fingerprint, return_inverse=True)[1]
+    side = 2 * group + rises
+    order = np.lexsort((ramps.origin, ramps.hard, side))
+    rank = np.empty(len(side), dtype=np.intp)
+    rank[order] = np.arange(len(side)) - np.searchsorted(side[order], side[order])
+    key = group * len(side) + rank
+    falling, rising = np.flatnonzero(~rises.astype(bool)), np.flatnonzero(rises)
+    _, left, right = np.intersect1d(key[falling], key[rising], assume_unique=True, return_indices=True)
+    left, right = falling[left], rising[right]
+    # Equal fingerprints only suggest equal rows.
+    difference = sp.csr_array(directions[left] - directions[right])
+    same = np.bincount(entry_rows(difference), difference.data != 0, len(left)) == 0
+    return left[same], right[same]

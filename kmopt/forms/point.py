@@ -1,0 +1,54 @@
+"""A candidate answer to a statement: a function for each unknown, and a value for each variable."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kmopt.arrays import Array
+from kmopt.errors import InputError
+from kmopt.forms.trees import Evaluator
+from kmopt.functions.algebra import KernelFunction
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.norms import known_length
+from kmopt.functions.placeholders import Evaluation, Norm
+from kmopt.functions.unknown import Unknown
+
+
+@dataclass(frozen=True)
+class Point:
+    functions: Mapping[Unknown, KnownFunction]
+    variables: Mapping[int, Array]
+    """By the variable's id."""
+    _values: dict[tuple[KnownFunction, bytes], Array] = field(default_factory=dict, repr=False, compare=False)
+
+    def known(self, function: KernelFunction) -> KnownFunction:
+        if isinstance(function, KnownFunction):
+            return function
+        if not isinstance(function, Unknown) or function not in self.functions:
+            raise InputError(f"The function {function!r} is not part of the solved problem.")
+        return self.functions[function]
+
+    def known_weights(self, weights: Mapping[KernelFunction, float]) -> dict[KernelFunction, float]:
+        """A combination's weights, with each unknown replaced by its fit."""
+        known: dict[KernelFunction, float] = {}
+        for part, weight in weights.items():
+            known[self.known(part)] = known.get(self.known(part), 0.0) + weight
+        return known
+
+    def leaf(self, variable: Any) -> Any:
+        """The value of a variable or a placeholder. Values come from the very code that predicts."""
+        if isinstance(variable, Evaluation):
+            key = (self.known(variable.function), variable.functionals.key)
+            if key not in self._values:
+                self._values[key] = key[0].apply(variable.functionals)
+            return self._values[key]
+        if isinstance(variable, Norm):
+            return known_length(self.known_weights(variable.weights)).value
+        if variable.id not in self.variables:
+            raise InputError(f"The variable {variable.name()} is not part of the solved problem.")
+        return self.variables[variable.id]
+
+    def evaluator(self, overrides: Mapping[int, Any] | None = None) -> Evaluator:
+        """Evaluates expressions here; `overrides` gives some leaves other values, by id."""
+        given = overrides or {}
+        return Evaluator(lambda leaf: given[leaf.id] if leaf.id in given else self.leaf(leaf))

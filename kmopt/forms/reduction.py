@@ -1,0 +1,331 @@
+"""Statement → form, at the parameters' current values, and the way back."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import Array, Indices, Mask, frozen, ratio, require_memory
+from kmopt.forms.affine import Sparse, product, selection, stacked
+from kmopt.forms.cones import QuadraticCones
+from kmopt.forms.form import Component, Form, Iterate, Role
+from kmopt.forms.lowering import Lowering
+from kmopt.forms.pairing import pair_ramps
+from kmopt.forms.penalties import extract_penalties
+from kmopt.forms.point import Point
+from kmopt.forms.pools import Pool, pool_of
+from kmopt.forms.rows import Rows
+from kmopt.forms.scaling import Balanced
+from kmopt.forms.slacks import eliminate_slacks
+from kmopt.forms.statement import Statement
+from kmopt.forms.system import Multipliers
+from kmopt.forms.trees import Evaluator
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.unknown import Expansion, Unknown
+
+
+class Reduction:
+    """A statement's form. Its rows are the paired ramps, the conic rows, the norms' bounds, then any ties."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.parameters = statement.parameter_values()
+        self.lowering = lowering = Lowering(statement)
+        system = lowering.system
+        eligible = system.plain & (system.in_cones() == 0)
+        eligible[system.ramps.matrix[np.flatnonzero(lowering.is_foreign)].indices] = False
+        system, self._eliminations = eliminate_slacks(system, eligible)
+        norm_columns = np.array([lowering.columns[norm.id] for norm in statement.norms], dtype=np.intp)
+        self._system, self._penalties = system, _ = extract_penalties(system, norm_columns)
+        value_count = sum(evaluation.size for evaluation in statement.evaluations)
+        self.pairing = pair_ramps(system.ramps, value_count)
+
+        self.pools = [
+            pool_of(space, [self._penalties.roles[int(lowering.columns[norm.id])] for norm in space.norms])
+            for space in statement.spaces
+        ]
+        self.component_norms = [
+            None if j is None else int(lowering.columns[pool.space.norms[j].id])
+            for pool in self.pools
+            for j in pool.norms
+        ]
+        """For each component, the column of its own norm."""
+        bounded = [
+            c for c in self.component_norms if c is not None and self._penalties.roles[c][0] is Role.BOUNDED
+        ]
+        bounds = selection(np.array(bounded, dtype=np.intp), system.width)
+        self._stated_rows = stacked([self.pairing.matrix, system.conic.matrix, bounds], system.width)
+        self._kept = np.flatnonzero(system.alive & (np.arange(system.width) >= value_count))
+        counts = [layout.P.shape[1] for layout in statement.layouts.values()]
+        ends = len(self._kept) + np.cumsum(counts, dtype=np.intp)
+        self.offset_columns = {
+            f: np.arange(end - count, end)
+            for f, count, end in zip(statement.layouts, counts, ends, strict=True)
+        }
+        self.form = self._assemble(len(self._kept) + sum(counts), bounded)
+
+    @cached_property
+    def balanced(self) -> Balanced:
+        return Balanced(self.form)
+
+    @cached_property
+    def shares_one_expansion(self) -> bool:
+        """Whether this is multiple kernel learning: every function is shared, and only their sum is used."""
+        components = self.form.components
+        if (
+            not components
+            or len(self.statement.functions) != len(self.pools)
+            or any(p.known.any() for p in self.pools)
+        ):
+            return False
+        first = components[0]
+        return all(
+            c.role is Role.SHARED
+            and c.gram.functionals.key == first.gram.functionals.key
+            and (c.B != first.B).nnz == 0
+            and np.array_equal(c.cost, first.cost)
+            for c in components
+        )
+
+    def _value_columns(self, function: Unknown) -> Indices:
+        evaluations = self.statement.layouts[function].evaluations
+        return np.concatenate(
+            [np.zeros(0, dtype=np.intp), *(self.lowering.columns[e.id] for e in evaluations)]
+        )
+
+    def column_of(self, variable: Any) -> Indices:
+        """The form's column for each entry of a variable, or −1 where it was eliminated."""
+        columns = self.lowering.columns[variable.id].ravel()
+        return np.where(self._system.alive[columns], np.searchsorted(self._kept, columns), -1)
+
+    def _columns_from_u(self, count: int) -> Sparse:
+        """The system's columns as a function of the form's, kernel components aside."""
+        width = self._system.width
+        matrix = sp.csr_array(
+            (np.ones(len(self._kept)), (self._kept, np.arange(len(self._kept)))), (width, count)
+        )
+        for function, layout in self.statement.layouts.items():
+            block, columns = layout.P, self.offset_columns[function]
+            if isinstance(function, Expansion):
+                require_memory(10 * len(block) * function.coef.size, f"The matrix of {function!r} on X")
+                block, columns = (
+                    np.hstack([layout.design, block]),
+                    np.r_[self.column_of(function.coef), columns],
+                )
+            if block.size:
+                values = sp.csr_array(block)
+                values = sp.csr_array(
+                    (values.data, columns[values.indices], values.indptr), (len(block), count)
+                )
+                matrix = matrix + selection(self._value_columns(function), width).T.tocsr() @ values
+        return matrix
+
+    def _columns_from_components(self, pool: Pool) -> list[Sparse]:
+        """The system's columns as a function of each determining component's values."""
+        shape = (self._system.width, len(pool.space.gram))
+        picks = []
+        for function in pool.space.functions:
+            rows = [pool.space.rows(e.functionals) for e in self.statement.layouts[function].evaluations]
+            columns = self._value_columns(function)
+            entries = (columns, np.concatenate([np.zeros(0, dtype=np.intp), *rows]))
+            picks.append(sp.csr_array((np.ones(len(columns)), entries), shape=shape))
+        return [
+            sum(
+                (weight * pick for weight, pick in zip(weights, picks, strict=True) if weight),
+                sp.csr_array(shape),
+            )
+            for weights in pool.unmixing.T
+        ]
+
+    def _assemble(self, column_count: int, bounded: list[int]) -> Form:
+        system, stated = self._system, self._stated_rows
+        paired, stated_count = len(self.pairing.rows), stated.shape[0]
+        tie_count = sum((len(p.mixing) - len(p.space.functions)) * len(p.space.gram) for p in self.pools)
+        total = max(stated_count + tie_count, 1)  # an empty row stands in if there is none
+        stated = stacked([stated, sp.csr_array((total - stated_count, system.width))], system.width)
+        centre = np.zeros(total)
+        centre[: paired + system.conic.size] = np.r_[self.pairing.rows.centre, -system.conic.offset]
+        constant = system.constant + sum(pool.constant for pool in self.pools)
+
+        components: list[Component] = []
+        next_tie = stated_count
+        for pool in self.pools:
+            gram, count = pool.space.gram, len(pool.space.functions)
+            maps = self._columns_from_components(pool)
+            maps += [sp.csr_array(maps[0].shape)] * (len(pool.mixing) - count)
+            matrices = [stated @ columns for columns in maps]
+            for extra in range(count, len(pool.mixing)):
+                ties = selection(next_tie + np.arange(len(gram)), total).T.tocsr()
+                next_tie += len(gram)
+                weights = np.r_[-pool.mixing[extra] @ pool.unmixing, np.eye(len(pool.mixing))[extra, count:]]
+                matrices = [B + weight * ties for B, weight in zip(matrices, weights, strict=True)]
+            for B, columns, known, (role, gain) in zip(matrices, maps, pool.known, pool.roles, strict=True):
+                cost = columns.T @ system.cost
+                if known.any():
+                    centre += B @ gram.values(known)
+                    constant -= cost @ gram.values(known)
+                norm = self.component_norms[len(components)]
+                row = stated_count - len(bounded) + bounded.index(norm) if norm in bounded else -1
+                components.append(Component(gram, B, cost, role, gain, row))
+
+        rows = Rows.join([self.pairing.rows, Rows.of(np.zeros(total - paired))])
+        from_u = self._columns_from_u(column_count)
+        is_stated = np.r_[
+            self._kept < self.lowering.stated_width, np.ones(column_count - len(self._kept), dtype=bool)
+        ]
+        return Form(
+            components=tuple(components),
+            A=product(stated, from_u),
+            cost=from_u.T @ system.cost,
+            rows=Rows(centre, rows.width, rows.softness, rows.lower, rows.upper),
+            cones=tuple(cones.shifted(paired) for cones in system.cones),
+            constant=constant,
+            own=self._own_rows(column_count),
+            row_blocks=self._row_blocks(total),
+            column_blocks=self._column_blocks(column_count),
+            auxiliary=~is_stated,
+        )
+
+    def _own_rows(self, column_count: int) -> Indices:
+        matrix = self.pairing.matrix
+        rows = np.flatnonzero(np.diff(matrix.indptr) == 1)
+        columns = matrix.indices[matrix.indptr[rows]]
+        kept = np.isin(columns, self._kept)
+        columns, first = np.unique(columns[kept], return_index=True)
+        own = np.full(column_count, -1)
+        own[np.searchsorted(self._kept, columns)] = rows[kept][first]
+        return own
+
+    def _row_blocks(self, total: int) -> Indices:
+        """The rows of one term share a unit, as do the like entries of a batch of cones."""
+        paired, origin = len(self.pairing.rows), self.pairing.origin
+        labels = np.minimum(np.arange(total), self._stated_rows.shape[0])
+        labels[:paired] = np.where(
+            self.lowering.is_foreign[origin], labels[:paired], -1 - self.lowering.term_of[origin]
+        )
+        for cones in self._system.cones:
+            if isinstance(cones, QuadraticCones):
+                labels[paired + cones.rows[:, 2:]] = paired + cones.rows[:, 2:3]
+            else:
+                labels[paired + cones.rows] = paired + cones.rows[:, :1]
+        return np.unique(labels, return_inverse=True)[1]
+
+    def _column_blocks(self, column_count: int) -> Indices:
+        """An Expansion's coefficients share a unit, as do an atom's bounds. A user's entries need not."""
+        labels = np.arange(self._system.width)
+        for node, columns in self.lowering.blocks:
+            if node is not None and (node.args or not self._system.plain[columns].any()):
+                labels[columns] = columns.min(initial=len(labels))
+        offsets = -1 - np.arange(column_count - len(self._kept))
+        return np.unique(np.r_[labels[self._kept], offsets], return_inverse=True)[1]
+
+    def component_coefs(self, iterate: Iterate, from_multipliers: bool) -> list[Array]:
+        """Each component's coefficients: those that α prescribes, or w's on the factor's pivots."""
+        coefs = []
+        for component, w, share in zip(self.form.components, iterate.w, iterate.shares, strict=True):
+            pull = component.pull(iterate.alpha)
+            if not from_multipliers or component.role is Role.FREE:
+                coefs.append(component.gram.factor.coefficients(w))
+            elif component.role is Role.BOUNDED:
+                direction = component.gram.L.T @ pull
+                coefs.append(pull * ratio(direction @ w, direction @ direction))
+            else:
+                coefs.append(pull * (component.gain * share))
+        return coefs
+
+    def point(self, coefs: Sequence[Array], u: Array, shares: Array) -> Point:
+        """The statement's functions and variables, with each eliminated slack at its best."""
+        statement, columns = self.statement, self.lowering.columns
+        own = self.form.own
+        u, bounds = u.copy(), self.form.rows.take(own[own >= 0])
+        u[own >= 0] = bounds.nearest_feasible(u[own >= 0])
+        x = np.zeros(self._system.width)
+        x[self._kept] = u[: len(self._kept)]
+
+        fits: dict[Unknown, KnownFunction] = {}
+        remaining = iter(coefs)
+        for pool in self.pools:
+            gram, count = pool.space.gram, len(pool.space.functions)
+            mixed = np.array([next(remaining) for _ in pool.mixing]) - pool.known
+            for function, coef in zip(pool.space.functions, pool.unmixing @ mixed[:count], strict=True):
+                coef = gram.project(coef, keep_zeros=True)
+                weights, polynomial = u[self.offset_columns[function]], gram.polynomial_part(coef)
+                weights[: len(polynomial)] -= polynomial
+                fits[function] = statement.layouts[function].fitted(coef, weights)
+        for f, layout in statement.layouts.items():
+            if isinstance(f, Expansion):
+                fits[f] = layout.fitted(x[columns[f.coef.id]], u[self.offset_columns[f]])
+
+        variables: dict[int, Array] = {}
+        point = Point(fits, variables)
+        for evaluation in statement.evaluations:
+            x[columns[evaluation.id]] = point.leaf(evaluation)
+        if (kernel_weights := self._penalties.weights) is not None:
+            members = [self.component_norms.index(norm) for norm in kernel_weights.norms]
+            x[kernel_weights.columns] = shares[members] * kernel_weights.per_share
+        if any((step.columns < self.lowering.stated_width).any() for step in self._eliminations):
+            for norm, length in statement.lengths(fits).items():
+                x[columns[norm]] = length.value
+            for elimination in reversed(self._eliminations):
+                elimination.restore_values(x)
+        variables |= {variable.id: frozen(x[columns[variable.id]]) for variable in statement.variables}
+        return point
+
+    def component_coefs_of(self, coefs: Mapping[Unknown, Array]) -> list[Array]:
+        """The components of functions that are given by their coefficients in the statement's spaces."""
+        return [
+            coef
+            for pool in self.pools
+            for coef in pool.mixing @ np.array([coefs[f] for f in pool.space.functions]) + pool.known
+        ]
+
+    def coefs_of(self, point: Point) -> list[Array]:
+        return self.component_coefs_of({f: fit.coef for f, fit in point.functions.items()})
+
+    def given_shares(self, variables: Mapping[int, Array]) -> Array | None:
+        """The components' shares, if these variables include all the kernel weights."""
+        if (weights := self._penalties.weights) is None:
+            return None
+        x = np.full(self._system.width, np.nan)
+        for key, value in variables.items():
+            x[self.lowering.columns[key]] = value
+        shares = np.ones(len(self.component_norms))
+        shares[[self.component_norms.index(norm) for norm in weights.norms]] = (
+            x[weights.columns] / weights.per_share
+        )
+        return None if np.isnan(shares).any() else shares
+
+    def row_values(self, evaluate: Evaluator) -> tuple[Array, Mask]:
+        """s on the paired rows at an evaluated point, and the rows on which the point determines it."""
+        matrix = self.pairing.matrix
+        x = np.zeros(self._system.width)
+        for node, columns in self.lowering.blocks:
+            if node is not None and (
+                columns.min(initial=0) < self.lowering.stated_width or self._system.alive[columns].any()
+            ):
+                x[columns] = evaluate(node)
+        return matrix @ np.nan_to_num(x, posinf=0, neginf=0), ~self.lowering.is_foreign[self.pairing.origin]
+
+    def describe_row(self, row: int) -> tuple[Any, int]:
+        """The atom or constraint from which a paired row comes, and the entry within it."""
+        origin = self.pairing.origin[row]
+        term = self.lowering.terms[self.lowering.term_of[origin]]
+        return term.node, int(origin - term.ramps[0])
+
+    def multipliers(self, alpha: Array) -> Multipliers:
+        """The multipliers of the lowered statement's ramps and cones."""
+        paired = len(self.pairing.rows)
+        merits = {
+            norm: component.gain * component.gram.length(component.pull(alpha)).value ** 2 / 2
+            for norm, component in zip(self.component_norms, self.form.components, strict=True)
+            if norm is not None and component.role is Role.SHARED
+        }
+        found = Multipliers(
+            self.pairing.ramp_multipliers(alpha), alpha[paired : paired + self._system.conic.size]
+        )
+        found = self._penalties.restore_multipliers(found, merits)
+        for elimination in reversed(self._eliminations):
+            found = elimination.restore_multipliers(found)
+        return found

@@ -1,0 +1,207 @@
+"""Changing a form's origin and units so that its numbers are near 1 before any solver sees it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import spsolve
+
+from kmopt.arrays import EPS, Array, Indices
+from kmopt.forms.affine import Sparse, entry_rows, scaled
+from kmopt.forms.cones import QuadraticCones
+from kmopt.forms.form import Form, Iterate, Role
+from kmopt.forms.rows import Rows
+
+# How firmly each kind of number asks to be near 1. An inequality's bound may lie far from the
+# solution, and the objective's weights must absorb ratios, such as C, that no units can remove.
+_MATRIX, _DATA, _BOUND, _OBJECTIVE = 100.0, 30.0, 3.0, 1.0
+_MOST_FITTED_COLUMNS = 500
+
+
+@dataclass(frozen=True)
+class Units:
+    """Powers of two, so that scaling rounds nothing."""
+
+    rows: Array
+    columns: Array
+    components: Array
+    objective: float
+
+    def fit(self, form: Form) -> bool:
+        return (len(self.rows), len(self.columns), len(self.components)) == (
+            *form.A.shape,
+            len(form.components),
+        )
+
+
+class Balanced:
+    """A form in other units, with the data's fit by the unpenalised columns subtracted."""
+
+    def __init__(self, original: Form, units: Units | None = None) -> None:
+        self.original = original
+        self.shift, centre = _fit_by_free_columns(original)
+        centred = replace(original, rows=replace(original.rows, centre=centre))
+        self.units = units = units or _natural_units(centred)
+        self.constant = original.constant + original.cost @ self.shift
+        """What the original's value adds to `units.objective` times this form's."""
+        rows, price = centred.rows, units.rows / units.objective
+        components = tuple(
+            replace(
+                component,
+                B=scaled(component.B, unit / units.rows),
+                cost=component.cost * (unit / units.objective),
+                gain=component.gain * units.objective / unit**2,
+            )
+            for component, unit in zip(original.components, units.components, strict=True)
+        )
+        self.form = replace(
+            original,
+            components=components,
+            A=scaled(original.A, 1 / units.rows, units.columns),
+            cost=original.cost * units.columns / units.objective,
+            rows=Rows(
+                rows.centre / units.rows,
+                rows.width / units.rows,
+                rows.softness / units.rows / price,
+                rows.lower * price,
+                rows.upper * price,
+            ),
+            constant=0.0,
+        )
+
+    def restore(self, iterate: Iterate) -> Iterate:
+        units = self.units
+        w = tuple(w * unit for w, unit in zip(iterate.w, units.components, strict=True))
+        alpha = iterate.alpha * (units.objective / units.rows)
+        return Iterate(alpha, iterate.u * units.columns + self.shift, w, iterate.shares)
+
+    def convert(self, iterate: Iterate) -> Iterate:
+        units = self.units
+        w = tuple(w / unit for w, unit in zip(iterate.w, units.components, strict=True))
+        alpha = iterate.alpha * (units.rows / units.objective)
+        return Iterate(alpha, (iterate.u - self.shift) / units.columns, w, iterate.shares)
+
+
+def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
+    """The least-squares fit of the rows' centres by columns without a row of their own, and the residual."""
+    rows, shift = form.rows, np.zeros(len(form.cost))
+    free = np.flatnonzero((form.own < 0) & ~form.auxiliary)
+    if not 0 < len(free) <= _MOST_FITTED_COLUMNS:
+        return shift, rows.centre
+    A = form.A[:, free]
+    touched = (np.diff(A.indptr) > 0) & (rows.lower < rows.upper)
+    # A one-sided row may be a bound that lies far from the data.
+    two_sided = touched & (rows.lower < 0) & (rows.upper > 0)
+    used = np.flatnonzero(two_sided if two_sided.any() else touched & ~rows.hard)
+    block = A[used].toarray()
+    sizes = np.abs(block).max(axis=0, initial=0)
+    sizes[sizes == 0] = 1
+    if len(used):
+        for _ in range(2):  # the second pass recovers the last digits
+            shift[free] += (
+                np.linalg.lstsq(block / sizes, rows.centre[used] - block @ shift[free], 1e-6)[0] / sizes
+            )
+    centre = rows.centre - A @ shift[free]
+    if np.abs(centre[used]).max(initial=0) <= 8 * EPS * np.abs(rows.centre[used]).max(initial=0):
+        centre[used] = 0  # only rounding is left, which must not set the units
+    return shift, centre
+
+
+def _median_logs(labels: Indices, values: Array) -> tuple[Indices, Array]:
+    """The labels that have finite nonzero values, and log₂ of the median magnitude for each."""
+    useful = np.isfinite(values) & (values != 0)
+    labels, values = labels[useful], np.abs(values[useful])
+    order = np.lexsort((values, labels))
+    found, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    return found, np.log2(values[order][starts + counts // 2])
+
+
+def _largest_by_block(matrix: Sparse, blocks: Indices) -> tuple[Indices, Indices, Array]:
+    """For each row and each block of columns in it, the largest magnitude."""
+    row, block = entry_rows(matrix), blocks[matrix.indices]
+    starts = np.flatnonzero(np.diff(row, prepend=-1) | np.diff(block, prepend=-1))
+    return row[starts], block[starts], np.maximum.reduceat(np.abs(matrix.data), starts)
+
+
+class _Equations:
+    """Weighted least squares in the logarithms of the units."""
+
+    def __init__(self, unknowns: int) -> None:
+        self.unknowns = unknowns
+        self.count = 0
+        self.entries: list[Array] = []
+        self.targets: list[Array] = []
+
+    def add(self, weight: float, target: Any, *terms: tuple[float, Any]) -> None:
+        """Ask that Σ factor · unknown = target."""
+        target, *unknowns = np.broadcast_arrays(np.atleast_1d(target), *(unknown for _, unknown in terms))
+        numbers = self.count + np.arange(len(target))
+        self.count += len(target)
+        self.targets.append(weight * target)
+        for (factor, _), unknown in zip(terms, unknowns, strict=True):
+            self.entries.append(np.array([np.full(len(target), weight * factor), numbers, unknown]))
+
+    def solve(self) -> Array:
+        values, rows, columns = np.hstack(self.entries)
+        matrix = sp.csc_array((values, (rows.astype(int), columns.astype(int))), (self.count, self.unknowns))
+        normal = matrix.T @ matrix + 1e-7 * sp.eye_array(self.unknowns)
+        return np.clip(
+            np.atleast_1d(spsolve(normal.tocsc(), matrix.T @ np.concatenate(self.targets))), -400, 400
+        )
+
+
+def _natural_units(form: Form) -> Units:
+    """Units that change with those of the data, so that the balanced form does not."""
+    rows, blocks = form.rows, form.row_blocks
+    first_column = int(blocks.max()) + 1
+    columns = first_column + form.column_blocks
+    components = columns.max(initial=first_column - 1) + 1 + np.arange(len(form.components))
+    objective = int(components.max(initial=columns.max(initial=first_column - 1))) + 1
+    equations = _Equations(objective + 1)
+
+    row, column, size = _largest_by_block(form.A, columns)
+    pairs, logs = _median_logs(blocks[row] * objective + column, size)
+    equations.add(_MATRIX, logs, (1, pairs // objective), (-1, pairs % objective))
+    found, logs = _median_logs(columns, form.cost)
+    equations.add(_OBJECTIVE, logs, (1, objective), (-1, found))
+    for component, unit in zip(form.components, components, strict=True):
+        found, logs = _median_logs(blocks, abs(component.B) @ component.gram.sizes)
+        equations.add(_MATRIX, logs, (1, found), (-1, unit))
+        if component.role in (Role.SQUARED, Role.SHARED):
+            equations.add(_OBJECTIVE, np.log2(component.gain), (2, unit), (-1, objective))
+        elif component.role is Role.BOUNDED:
+            equations.add(_MATRIX, 0.0, (1, unit), (-1, blocks[component.bound_row]))
+        if cost := np.abs(component.cost * component.gram.sizes).max(initial=0):
+            equations.add(_OBJECTIVE, np.log2(cost), (1, objective), (-1, unit))
+
+    is_bound = rows.hard & ((rows.lower == 0) | (rows.upper == 0) | (rows.width > 0))
+    for cones in form.cones:
+        if isinstance(cones, QuadraticCones):
+            p, q, x = blocks[cones.rows[:, :3]].T
+            equations.add(_MATRIX, 0.0, (1, p), (1, q), (-2, x))
+            is_bound[cones.rows[:, :2]] = True
+    size = np.where(rows.lower < rows.upper, np.abs(rows.centre) + rows.width, 0)
+    for weight, chosen in [(_DATA, ~is_bound), (_BOUND, is_bound)]:
+        found, logs = _median_logs(blocks[chosen], size[chosen])
+        equations.add(weight, logs, (1, found))
+    slopes = np.nan_to_num(np.array([-rows.lower, rows.upper]), posinf=0).max(axis=0)
+    found, logs = _median_logs(blocks, np.where(rows.softness == 0, slopes, 0))
+    equations.add(_OBJECTIVE, logs, (1, objective), (-1, found))
+    found, logs = _median_logs(blocks, rows.softness)
+    equations.add(_OBJECTIVE, logs, (2, found), (-1, objective))
+
+    logs = equations.solve()
+    row_logs, column_logs, component_logs = (
+        np.round(logs[blocks]),
+        np.round(logs[columns]),
+        np.round(logs[components]),
+    )
+    for cones in form.cones:
+        row_logs[cones.rows] = cones.tie_units(logs[blocks][cones.rows])
+    for m in form.with_role(Role.BOUNDED):
+        row_logs[form.components[m].bound_row] = component_logs[m]
+    row_logs[form.own[form.own >= 0]] = column_logs[form.own >= 0]
+    return Units(
+        2.0**row_logs, 2.0**column_logs, 2.0**component_logs, float(2.0 ** np.round(logs[objective]))
+    )

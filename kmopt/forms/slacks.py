@@ -1,0 +1,221 @@
+"""Eliminating slack columns: those that constraints only push one way and the cost only pushes back.
+
+Say ξ must exceed a_j(x) for each of its coupling rows j, and has a cost φ(ξ) that never falls.
+Then it contributes φ(max a_j). That is a ramp on each a_j if at most one of them can exceed the
+floor of ξ, as for r and −r, or if φ is only an upper bound.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import EPS, Array, Indices, Mask, ratio
+from kmopt.forms.affine import Affine, Sparse, entry_rows, scaled, selection
+from kmopt.forms.system import Multipliers, Ramps, System
+
+
+@dataclass(frozen=True)
+class Elimination:
+    """One round of eliminated slacks, and the way back."""
+
+    columns: Indices
+    signs: Array
+    floors: Array
+    needs: Affine
+    """The a_j."""
+    owners: Indices
+    """For each a_j, the position in `columns` of its slack."""
+    to_parent: Sparse
+    parent_offset: Array
+
+    def restore_values(self, x: Array) -> None:
+        values = self.floors.copy()
+        np.maximum.at(values, self.owners, self.needs.matrix @ x + self.needs.offset)
+        x[self.columns] = self.signs * values
+
+    def restore_multipliers(self, multipliers: Multipliers) -> Multipliers:
+        return Multipliers(
+            np.maximum(self.to_parent @ multipliers.ramps + self.parent_offset, 0), multipliers.conic
+        )
+
+
+def eliminate_slacks(system: System, eligible: Mask) -> tuple[System, list[Elimination]]:
+    """Eliminate among the eligible columns until none is a slack, outermost first."""
+    rounds = []
+    while (slacks := _Slacks(system, eligible & system.alive)).chosen.any():
+        system, elimination = slacks.eliminate()
+        rounds.append(elimination)
+    return system, rounds
+
+
+def _per_column(reduce: np.ufunc, columns: Indices, values: Array, start: float, width: int) -> Array:
+    result = np.full(width, start)
+    reduce.at(result, columns, values)
+    return result
+
+
+class _Slacks:
+    """The slacks of a system, each flipped by `sign` so that its coupling rows push it up."""
+
+    def __init__(self, system: System, eligible: Mask) -> None:
+        self.system = system
+        ramps, width = system.ramps, system.width
+        wanted = np.flatnonzero(eligible[ramps.matrix.indices])
+        row, column, value = (
+            entry_rows(ramps.matrix)[wanted],
+            ramps.matrix.indices[wanted],
+            ramps.matrix.data[wanted],
+        )
+        alone = (np.diff(ramps.matrix.indptr) == 1)[row]
+
+        def count(entries: Mask) -> Indices:
+            return np.bincount(column[entries], minlength=width)
+
+        self.degree = count(~alone)
+        upward = count(~alone & (value < 0))
+        self.sign = np.where(upward > 0, 1.0, -1.0)
+        self.cost = self.sign * system.cost
+        value = value * self.sign[column]
+        self.chosen = (self.degree > 0) & ((upward == 0) | (upward == self.degree)) & (self.cost >= 0)
+        self.chosen &= count(~alone & ~ramps.hard[row]) == 0
+        if not self.chosen.any():
+            return
+
+        # A ramp on ξ alone either rises beyond its knot, or falls until it and so acts as a floor.
+        knot = -ramps.offset[row] / value
+        rising, falling = alone & (value > 0), alone & (value < 0)
+        floor = falling & ramps.hard[row]
+        self.hard_floor = _per_column(np.maximum, column[floor], knot[floor], -np.inf, width)
+        self.floor = _per_column(np.maximum, column[falling], knot[falling], -np.inf, width)
+        ceiling = _per_column(np.minimum, column[rising], knot[rising], np.inf, width)
+        self.linear = (self.cost > 0) | (count(rising) == 0)
+        only_bounded = ~self.linear & (count(rising & ~ramps.hard[row]) == 0)
+        self.chosen &= only_bounded | (self.degree <= 2)
+
+        coupling = np.flatnonzero(~alone & self.chosen[column])
+        coupling = coupling[np.argsort(column[coupling], kind="stable")]
+        self.rows, self.columns, self.gains = row[coupling], column[coupling], -value[coupling]
+        self.needs = self._needs()
+        self.crossing, self.shares, rounding = self._crossings()
+        self.start = np.maximum(self.hard_floor, self.crossing)
+        self.chosen &= (self.floor <= ceiling) & (only_bounded | (self.crossing <= ceiling + rounding))
+        self.chosen &= (self.degree != 2) | only_bounded | np.isfinite(self.crossing)
+        self.chosen &= (self.cost == 0) | (self.floor <= self.start + rounding)
+        # Two slacks of one row cannot go in the same round; the later column goes first.
+        ready = self.chosen[self.columns]
+        winner = _per_column(np.maximum, self.rows[ready], self.columns[ready], -1, len(ramps))
+        self.chosen[self.columns[winner[self.rows] != self.columns]] = False
+
+        mine = self.chosen[column]
+        self.removed = row[mine]
+        self.rising = (row[rising & mine], column[rising & mine], value[rising & mine])
+        held = floor & mine & (knot == self.start[column])
+        held = np.flatnonzero(held)[np.unique(column[held], return_index=True)[1]]
+        self.holding = (row[held], column[held], -value[held])
+
+    def _needs(self) -> Affine:
+        ramps = self.system.ramps
+        matrix = ramps.matrix[self.rows]
+        matrix.data[matrix.indices == self.columns[entry_rows(matrix)]] = 0
+        matrix.eliminate_zeros()
+        return Affine(scaled(matrix, 1 / self.gains), ramps.offset[self.rows] / self.gains)
+
+    def _crossings(self) -> tuple[Array, Array, Array]:
+        """Where two opposite needs meet, the shares that mix them into that constant, and its rounding."""
+        matrix, offset = self.needs.matrix, self.needs.offset
+        crossing, rounding = np.full(self.system.width, -np.inf), np.zeros(self.system.width)
+        shares = np.ones(len(self.rows))
+        first = np.flatnonzero(self.degree[self.columns] == 2)[::2]
+        if len(first):
+            second = first + 1
+            size = np.bincount(entry_rows(matrix), np.abs(matrix.data), len(self.rows))
+            shares[first], shares[second] = size[[second, first]] / (size[first] + size[second])
+            one, other = scaled(matrix[first], shares[first]), scaled(matrix[second], shares[second])
+            misfit = abs(one + other) - 8 * EPS * abs(one)
+            opposite = np.bincount(entry_rows(misfit), misfit.data > 0, len(first)) == 0
+            terms = (shares * offset)[[first, second]]
+            columns = self.columns[first]
+            rounding[columns] = 8 * EPS * np.abs(terms).sum(axis=0)
+            meeting = np.where(np.abs(terms.sum(axis=0)) <= rounding[columns], 0.0, terms.sum(axis=0))
+            crossing[columns[opposite]] = meeting[opposite]
+        return crossing, shares, rounding
+
+    def eliminate(self) -> tuple[System, Elimination]:
+        system, ramps, width = self.system, self.system.ramps, self.system.width
+        mine = np.flatnonzero(self.chosen[self.columns])
+        rows, columns, gains, shares = (
+            self.rows[mine],
+            self.columns[mine],
+            self.gains[mine],
+            self.shares[mine],
+        )
+        needs = self.needs.take(mine)
+        kept = np.setdiff1d(np.arange(len(ramps)), self.removed)
+
+        # The linear cost becomes a ramp that starts at the floor, or a cost on the need if there is no floor.
+        floored = np.isfinite(self.start[columns])
+        sloped = np.flatnonzero(self.linear[columns] & floored)
+        passed = np.where(floored, 0.0, self.cost[columns])
+        cost = np.where(self.chosen, 0.0, system.cost) + needs.matrix.T @ passed
+        level = self.chosen & np.isfinite(self.start)
+        constant = system.constant + passed @ needs.offset + self.cost[level] @ self.start[level]
+        from_cost = Ramps(
+            needs.matrix[sloped],
+            needs.offset[sloped] - self.start[columns[sloped]],
+            np.zeros(len(sloped)),
+            self.cost[columns[sloped]],
+            ramps.origin[rows[sloped]],
+        )
+        # Each rising ramp on ξ becomes the same ramp on each of its needs.
+        own_rows, own_columns, own_slopes = self.rising
+        need, own = (selection(columns, width) @ selection(own_columns, width).T).tocoo().coords
+        from_own = Ramps(
+            scaled(needs.matrix[need], own_slopes[own]),
+            own_slopes[own] * needs.offset[need] + ramps.offset[own_rows[own]],
+            ramps.softness[own_rows[own]],
+            ramps.cap[own_rows[own]],
+            ramps.origin[rows[need]],
+        )
+        children = Ramps.join([ramps.take(kept), from_cost, from_own], width)
+
+        # A coupling row takes the multipliers of its children. What is left of the cost falls on the
+        # floor, or on two opposite needs in shares that cancel.
+        cost_children = len(kept) + np.arange(len(sloped))
+        own_children = len(kept) + len(sloped) + np.arange(len(need))
+        floor_rows, floor_columns, floor_slopes = self.holding
+        unheld = np.flatnonzero(~np.isin(columns, floor_columns))
+        leftover = sp.csr_array(
+            (
+                np.r_[1 / floor_slopes, (shares / gains)[unheld]],
+                (np.r_[floor_rows, rows[unheld]], np.r_[floor_columns, columns[unheld]]),
+            ),
+            shape=(len(ramps), width),
+        )
+        spent = sp.csr_array((np.ones(len(sloped)), (columns[sloped], cost_children)), (width, len(children)))
+        direct = sp.csr_array(
+            (
+                np.r_[
+                    np.ones(len(kept)),
+                    1 / gains[sloped],
+                    ratio(own_slopes[own], gains[need]),
+                    np.ones(len(own)),
+                ],
+                (
+                    np.r_[kept, rows[sloped], rows[need], own_rows[own]],
+                    np.r_[np.arange(len(kept)), cost_children, own_children, own_children],
+                ),
+            ),
+            shape=(len(ramps), len(children)),
+        )
+        slacks, owners = np.unique(columns, return_inverse=True)
+        elimination = Elimination(
+            slacks,
+            self.sign[slacks],
+            self.floor[slacks],
+            needs,
+            owners,
+            direct - leftover @ spent,
+            leftover @ self.cost,
+        )
+        return system.without_columns(slacks, cost=cost, constant=constant, ramps=children), elimination

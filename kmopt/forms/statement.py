@@ -1,0 +1,263 @@
+"""A checked criterion, and the finite spaces to which the representer theorem reduces its functions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import Array, Indices, frozen
+from kmopt.errors import InputError
+from kmopt.forms.trees import dense, nodes
+from kmopt.forms.validation import check_parameters, checked
+from kmopt.functions.algebra import Member
+from kmopt.functions.functionals import Functionals, gram_block
+from kmopt.functions.gram import Gram, Length
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.placeholders import Evaluation, Norm, Placeholder
+from kmopt.functions.unknown import Expansion, Function, Unknown
+from kmopt.functions.unpenalised import Unpenalised
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The span of the functionals applied to a pool of functions, those that norms join."""
+
+    functions: tuple[Function, ...]
+    norms: tuple[Norm, ...]
+    gram: Gram
+    starts: dict[bytes, int]
+    stated: int
+    """How many of the functionals the statement itself uses; any others come last."""
+
+    def rows(self, functionals: Functionals) -> Indices:
+        return self.starts[functionals.key] + np.arange(len(functionals))
+
+    def known_part(self, norm: Norm) -> Array:
+        """The coefficients of the known functions inside a norm."""
+        coef = np.zeros(len(self.gram))
+        for part, weight in norm.weights.items():
+            if isinstance(part, KnownFunction) and len(part.functionals):
+                coef[self.rows(part.functionals)] += weight * part.coef
+        return coef
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where one function is evaluated, and its columns there."""
+
+    function: Unknown
+    evaluations: tuple[Evaluation, ...]
+    space: Space | None
+
+    @cached_property
+    def calls(self) -> Functionals:
+        return Functionals.join([evaluation.functionals for evaluation in self.evaluations])
+
+    @cached_property
+    def centres(self) -> Functionals:
+        """What the function's coefficients multiply."""
+        if self.space is not None:
+            return self.space.gram.functionals
+        assert isinstance(self.function, Expansion)
+        return Functionals(self.function.centers)
+
+    @cached_property
+    def unpenalised(self) -> Unpenalised:
+        return Unpenalised.around(self.centres, self.function.degree, self.function.basis)
+
+    @cached_property
+    def P(self) -> Array:
+        """The unpenalised columns at the calls."""
+        if not self.evaluations:
+            return np.zeros((0, len(self.unpenalised.exponents)))
+        return self.unpenalised.columns(self.calls)
+
+    @cached_property
+    def design(self) -> Array:
+        """The kernel between the calls and the centres."""
+        return gram_block(self.function.kernel, self.calls, self.centres)
+
+    def fitted(self, coef: Array, weights: Array) -> KnownFunction:
+        return KnownFunction.fitted(self.function.kernel, self.centres, coef, self.unpenalised, weights)
+
+
+class Statement:
+    """Minimise `objective` under `constraints`. Nothing here depends on the parameters' values.
+
+    `extra_centres` widens the space of a function, to hold a candidate expanded off the data.
+    """
+
+    def __init__(
+        self,
+        objective: Any,
+        constraints: Sequence[Any],
+        model: Any = None,
+        extra_centres: Mapping[Function, Functionals] | None = None,
+    ) -> None:
+        if not isinstance(objective, (cp.Minimize, cp.Maximize)):
+            raise InputError(
+                "objective is not an objective; wrap it in cp.Minimize(...) or cp.Maximize(...)."
+            )
+        for index, constraint in enumerate(constraints):
+            if not isinstance(constraint, cp.Constraint):
+                raise InputError(
+                    f"constraints[{index}] is a {type(constraint).__name__}, not a constraint; "
+                    "compare expressions, as in f(X) >= 0."
+                )
+        self.stated_objective, self.stated_constraints, self.stated_model = (
+            objective,
+            tuple(constraints),
+            model,
+        )
+        self.sense = 1.0 if isinstance(objective, cp.Minimize) else -1.0
+        expression = checked(objective, "The objective").args[0]
+        self.objective = expression if self.sense > 0 else -expression
+        # A constraint listed twice counts once, as its one dual_value demands.
+        first = {constraint.id: index for index, constraint in reversed(list(enumerate(constraints)))}
+        self.labels = {
+            key: f"constraints[{index}]" for key, index in sorted(first.items(), key=lambda p: p[1])
+        }
+        self.constraints = [checked(constraints[first[key]], label) for key, label in self.labels.items()]
+
+        leaves = [
+            node for node in nodes([self.objective, *self.constraints]) if isinstance(node, cp.Variable)
+        ]
+        leaves.sort(key=lambda leaf: leaf.id)
+        self.evaluations = [leaf for leaf in leaves if isinstance(leaf, Evaluation)]
+        self.norms = [leaf for leaf in leaves if isinstance(leaf, Norm)]
+        functions = {evaluation.function for evaluation in self.evaluations}
+        functions |= {part for norm in self.norms for part in norm.weights if isinstance(part, Unknown)}
+        self.functions: list[Unknown] = sorted(functions, key=lambda function: function.serial)
+
+        variables = [leaf for leaf in leaves if not isinstance(leaf, Placeholder)]
+        variables += [function.coef for function in self.functions if isinstance(function, Expansion)]
+        self.variables = list({variable.id: variable for variable in variables}.values())
+        for variable in self.variables:
+            for constraint in _attribute_constraints(variable):
+                self.labels[constraint.id] = f"the attributes of {variable.name()}"
+                self.constraints.append(constraint)
+        parameters = [p for root in [self.objective, *self.constraints] for p in root.parameters()]
+        self.parameters = list({parameter.id: parameter for parameter in parameters}.values())
+
+        self.spaces = self._spaces(extra_centres or {})
+        space_of: dict[Unknown, Space] = {f: space for space in self.spaces for f in space.functions}
+        self.layouts = {
+            f: Layout(f, tuple(e for e in self.evaluations if e.function is f), space_of.get(f))
+            for f in self.functions
+        }
+        self.model = self._model(model)
+
+    def _spaces(self, extra_centres: Mapping[Function, Functionals]) -> list[Space]:
+        pools = [[function] for function in self.functions if isinstance(function, Function)]
+        for norm in self.norms:
+            joined = [pool for pool in pools if any(function in norm.weights for function in pool)]
+            for pool in joined[1:]:
+                joined[0] += pool
+                pools.remove(pool)
+        grams: dict[Any, Gram] = {}
+        spaces = []
+        for pool in pools:
+            norms = tuple(norm for norm in self.norms if any(function in norm.weights for function in pool))
+            stated = [e.functionals for e in self.evaluations if e.function in pool]
+            stated += [p.functionals for n in norms for p in n.weights if isinstance(p, KnownFunction)]
+            distinct = {call.key: call for call in stated if len(call)}
+            count = sum(map(len, distinct.values()))
+            distinct |= {extra_centres[f].key: extra_centres[f] for f in pool if f in extra_centres}
+            if len({call.features for call in distinct.values()}) > 1:
+                raise InputError(
+                    f"A norm joins {pool} across samples with different numbers of features; "
+                    "evaluate them on the same columns."
+                )
+            starts = np.cumsum([0, *map(len, distinct.values())]).tolist()
+            gram = Gram(pool[0].kernel, Functionals.join(list(distinct.values())))
+            gram = grams.setdefault((gram.kernel, tuple(distinct)), gram)
+            functions = tuple(sorted(pool, key=lambda function: function.serial))
+            spaces.append(Space(functions, norms, gram, dict(zip(distinct, starts, strict=False)), count))
+        return spaces
+
+    def _model(self, model: Any) -> Member | list[Member] | None:
+        if model is None:
+            return self.functions[0] if len(self.functions) == 1 else None
+        members = list(model) if isinstance(model, list | tuple) else [model]
+        if not members or not all(isinstance(member, Member) for member in members):
+            raise InputError("model must be a function, a sum of functions or a list of them, such as f + b.")
+        for combination in (member.combination() for member in members):
+            absent = [f for f in combination.weights if isinstance(f, Unknown) and f not in self.layouts]
+            if isinstance(combination.constant, cp.Expression):
+                ids = {variable.id for variable in self.variables}
+                absent += [v.name() for v in combination.constant.variables() if v.id not in ids]
+                ids = {parameter.id for parameter in self.parameters}
+                self.parameters += [p for p in combination.constant.parameters() if p.id not in ids]
+            if absent:
+                raise InputError(
+                    f"model uses {absent[0]}, which the criterion leaves undetermined; remove it from the "
+                    "model or use it in the objective."
+                )
+        return members if isinstance(model, list | tuple) else model
+
+    def named(self, name: str) -> Any:
+        """The function, variable or parameter of that name."""
+        names = [(f.name, f) for f in self.functions] + [
+            (x.name(), x) for x in [*self.variables, *self.parameters]
+        ]
+        found = [item for label, item in names if label == name]
+        if len(found) != 1:
+            raise InputError(
+                f"{len(found)} objects are named {name!r} in the problem, whose names are "
+                f"{', '.join(label for label, _ in names)}; pass the object itself, or name it with name=."
+            )
+        return found[0]
+
+    def lengths(self, fits: Mapping[Unknown, KnownFunction]) -> dict[int, Length]:
+        """Each norm, by its placeholder's id, for fits that lie in this statement's spaces."""
+        return {
+            norm.id: space.gram.length(
+                space.known_part(norm) + sum(norm.weights.get(f, 0.0) * fits[f].coef for f in space.functions)
+            )
+            for space in self.spaces
+            for norm in space.norms
+        }
+
+    def parameter_values(self) -> dict[int, Array]:
+        """A copy of each parameter's value, by id."""
+        check_parameters(self.parameters)
+        return {parameter.id: frozen(dense(parameter.value)) for parameter in self.parameters}
+
+    @contextmanager
+    def at(self, values: Mapping[int, Any]) -> Iterator[None]:
+        """Give the parameters these values, by id, for the length of a `with` block."""
+        before = [(p, p.value) for p in self.parameters if p.id in values]
+        try:
+            for parameter, _ in before:
+                _assign(parameter, values[parameter.id])
+            yield
+        finally:
+            for parameter, value in before:
+                _assign(parameter, value)
+
+
+def _assign(parameter: Any, value: Any) -> None:
+    if not isinstance(parameter, cp.CallbackParam):
+        parameter.save_value(value)
+
+
+def _attribute_constraints(variable: Any) -> list[Any]:
+    """A variable's attributes as constraints, since cvxpy gives attributes no multipliers."""
+    constraints = list(variable.domain)
+    attributes = variable.attributes
+    if (
+        variable.ndim == 2
+        and variable.size > 1
+        and (attributes["symmetric"] or attributes["PSD"] or attributes["NSD"])
+    ):
+        constraints.append(cp.upper_tri(variable) == cp.upper_tri(variable.T))
+    if attributes["diag"] or variable.sparse_idx is not None:
+        zero = np.ones(variable.shape, dtype=bool)
+        zero[np.diag_indices(variable.shape[0]) if attributes["diag"] else variable.sparse_idx] = False
+        if zero.any():
+            constraints.append(variable[zero] == 0)
+    return constraints

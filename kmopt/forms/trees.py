@@ -1,0 +1,143 @@
+"""Walking, rewriting and evaluating cvxpy expression trees without touching their variables."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.atom import Atom
+
+from kmopt.arrays import Array, ratio
+
+STACKS = (Hstack, Vstack, Concatenate)
+
+
+def nodes(roots: Iterable[Any]) -> Iterator[Any]:
+    """Every node under the roots, once."""
+    seen: set[int] = set()
+    pending = list(roots)[::-1]
+    while pending:
+        node = pending.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            pending.extend(node.args[::-1])
+
+
+def rewrite(root: Any, rule: Callable[[Any], Any], done: dict[int, Any]) -> Any:
+    """Replace each outermost node for which `rule` returns something. `done` keeps shared nodes shared.
+
+    cvxpy's own tree_copy silently skips sums and powers.
+    """
+    if id(root) not in done:
+        new = rule(root)
+        if new is None:
+            args = [rewrite(arg, rule, done) for arg in root.args]
+            new = root if all(a is b for a, b in zip(args, root.args, strict=True)) else root.copy(args)
+        done[id(root)] = new
+    return done[id(root)]
+
+
+def is_linear(node: Any) -> bool:
+    """Whether the node is an affine function of its arguments that are not constant."""
+    return isinstance(node, Atom) and node.is_atom_affine()
+
+
+def is_square(node: Any) -> bool:
+    return isinstance(node, cp.Power) and node.p.value == 2
+
+
+def dense(value: Any) -> Array:
+    return np.asarray(value.toarray() if sp.issparse(value) else value, dtype=float)
+
+
+def constant_value(node: Any) -> Array:
+    with np.errstate(all="ignore"):
+        return dense(node.value).reshape(node.shape)
+
+
+def apply_atom(node: Any, arguments: list[Any]) -> Array:
+    """The atom's value at these arguments."""
+    with np.errstate(all="ignore"):
+        if isinstance(node, cp.quad_over_lin):  # its closure has 0/0 = 0, where cvxpy gives NaN
+            top = np.square(dense(arguments[0])).sum(axis=node.axis, keepdims=node.keepdims)
+            return ratio(top, arguments[1].item()).reshape(node.shape)
+        return dense(node.numeric(arguments)).reshape(node.shape)
+
+
+def outermost_terms(root: Any) -> list[Any]:
+    """The variables and nonlinear atoms of which the root is an affine function."""
+    if root.is_constant():
+        return []
+    return [term for arg in root.args for term in outermost_terms(arg)] if is_linear(root) else [root]
+
+
+def addends(root: Any) -> list[Any]:
+    """The terms of a sum, up to sign."""
+    if isinstance(root, cp.AddExpression) or type(root).__name__ == "NegExpression":
+        return [term for arg in root.args for term in addends(arg)]
+    return [root]
+
+
+class Evaluator:
+    """The values of expressions when each variable has the value that `leaf` gives it."""
+
+    def __init__(self, leaf: Callable[[Any], Any]) -> None:
+        self._leaf = leaf
+        # The node is kept so that its id cannot be reused.
+        self._values: dict[int, tuple[Any, Array]] = {}
+
+    def __call__(self, node: Any) -> Array:
+        if id(node) not in self._values:
+            if isinstance(node, cp.Variable):
+                value = dense(self._leaf(node)).reshape(node.shape)
+            elif node.is_constant():
+                value = constant_value(node)
+            else:
+                value = apply_atom(node, [self._argument(arg) for arg in node.args])
+            self._values[id(node)] = (node, value)
+        return self._values[id(node)][1]
+
+    def _argument(self, node: Any) -> Any:
+        return node.value if isinstance(node, cp.Constant) and sp.issparse(node.value) else self(node)
+
+    def without_constants(self, node: Any, term: Callable[[Any], Array] | None = None) -> Array:
+        """The value with additive constants left out, so that they cost no digits.
+
+        `term` gives the values of the outermost terms; by default they are evaluated.
+        """
+        if node.is_constant():
+            return np.zeros(node.shape)
+        if not is_linear(node):
+            return (term or self)(node)
+        adds = isinstance(node, (cp.AddExpression, *STACKS))
+        arguments = [
+            self._argument(arg) if arg.is_constant() and not adds else self.without_constants(arg, term)
+            for arg in node.args
+        ]
+        return apply_atom(node, arguments)
+
+    def magnitude(self, node: Any, leaf: Callable[[Any], float]) -> Array:
+        """The size of the terms that make up the value, were none to cancel. `leaf` sizes a variable."""
+        if isinstance(node, cp.Variable):
+            return np.full(node.shape, leaf(node))
+        if node.is_constant():
+            return np.abs(self(node))
+        if is_linear(node) or isinstance(node, (cp.abs, cp.maximum, cp.max, cp.norm1, cp.norm_inf, cp.Pnorm)):
+            return np.abs(apply_atom(node, [self.magnitude(arg, leaf) for arg in node.args]))
+        if isinstance(node, (cp.minimum, cp.min)):
+            return np.abs(apply_atom(node, [-self.magnitude(arg, leaf) for arg in node.args]))
+        return np.abs(self(node))
+
+
+def additive_constant(root: Any) -> float:
+    """What constants add to a scalar expression at its top level, outside any sum over entries."""
+    if root.is_constant():
+        return float(constant_value(root).item())
+    if not is_linear(root) or any(arg.size > 1 for arg in root.args):
+        return 0.0
+    return float(apply_atom(root, [np.full(arg.shape, additive_constant(arg)) for arg in root.args]).item())

@@ -1,0 +1,125 @@
+"""Refusing statements that are not convex, or not what their author meant."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.binary_operators import DivExpression
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.affine.index import special_index
+from cvxpy.atoms.atom import Atom
+from cvxpy.atoms.elementwise.elementwise import Elementwise
+
+from kmopt.arrays import EPS, Array, as_numbers
+from kmopt.errors import InputError
+from kmopt.forms.trees import constant_value, nodes, rewrite
+from kmopt.functions.placeholders import Norm
+
+_NOT_CONTINUOUS = ("integer", "boolean", "complex", "imag", "hermitian")
+
+
+def brief(node: Any) -> str:
+    """An expression's text, cut to fit in a message."""
+    with np.printoptions(threshold=4, edgeitems=1, precision=3):
+        text = " ".join(str(node).split())
+    return text if len(text) <= 100 else text[:97] + "..."
+
+
+def checked(root: Any, where: str) -> Any:
+    """Return the objective or constraint, made safe to keep, or raise."""
+    for node in nodes([root]):
+        _check_node(node, where)
+    done: dict[int, Any] = {}
+    root = rewrite(root, lambda node: _safe_node(node, done), done)
+    if not root.is_dcp():
+        raise InputError(f"{where} is not convex by cvxpy's rules: {_why_not_convex(root)}")
+    return root
+
+
+def _check_node(node: Any, where: str) -> None:
+    if isinstance(node, cp.Variable):
+        for attribute in _NOT_CONTINUOUS:
+            if node.attributes[attribute]:
+                raise InputError(
+                    f"The variable {node.name()} is {attribute}; kmopt certifies convex problems in real "
+                    "variables, so relax or split it."
+                )
+    elif isinstance(node, cp.Constant):
+        value = node.value.data if sp.issparse(node.value) else node.value
+        as_numbers(value, f"An array in {where[0].lower()}{where[1:]}")
+    elif isinstance(node, cp.FiniteSet):
+        raise InputError(f"{where} allows a finite set, which is not convex; relax it to an interval.")
+    elif not isinstance(node, (Atom, cp.Parameter, cp.Constraint, cp.Minimize, cp.Maximize)):
+        raise InputError(
+            f"{where} holds a {type(node).__name__}; state it through variables and constraints."
+        )
+    elif isinstance(node, (cp.AddExpression, cp.multiply, DivExpression, Elementwise, cp.Constraint)):
+        shapes = {(arg.args[0] if isinstance(arg, broadcast_to) else arg).shape for arg in node.args}
+        for shape in shapes:
+            if len(shape) == 1 and shape[0] > 1 and (shape[0], 1) in shapes:
+                n = shape[0]
+                raise InputError(
+                    f"{where} broadcasts shape ({n}, 1) against shape ({n},), which makes {n} × {n} terms; "
+                    "flatten the column with ravel(), or give the other side shape (1, n) if that is meant."
+                )
+
+
+def _safe_node(node: Any, done: dict[int, Any]) -> Any:
+    def safe(arg: Any) -> Any:
+        return rewrite(arg, lambda inner: _safe_node(inner, done), done)
+
+    if isinstance(node, special_index):  # cvxpy copies constants, but keeps the caller's index array
+        return special_index(safe(node.args[0]), deepcopy(node.key))
+    if isinstance(node, cp.QuadForm) and isinstance(node.args[1], cp.Constant):
+        # cvxpy's own test of positivity crashes on most Gram matrices.
+        sign, _ = quadratic_root(constant_value(node.args[1]))
+        return sign * cp.QuadForm(safe(node.args[0]), cp.psd_wrap(sign * node.args[1]))
+    return None
+
+
+def quadratic_root(P: Array) -> tuple[float, Array]:
+    """The sign s and the matrix F with P = s FᵀF."""
+    sizes = np.sqrt(np.where(P.diagonal() != 0, np.abs(P.diagonal()), 1.0))
+    eigenvalues, vectors = np.linalg.eigh((P + P.T) / 2 / np.outer(sizes, sizes))
+    sign = 1.0 if eigenvalues[-1] >= -eigenvalues[0] else -1.0
+    eigenvalues *= sign
+    if eigenvalues.min() < -64 * EPS * np.linalg.norm(eigenvalues):
+        worst = sign * (sign * np.linalg.eigvalsh((P + P.T) / 2)).min()
+        raise InputError(
+            f"The matrix in quad_form is indefinite (it has the eigenvalue {worst:.3g}), so the criterion "
+            "is not convex; clip its eigenvalues, or write sum_squares(L.T @ x) with a factor L."
+        )
+    kept = eigenvalues > 0
+    return sign, (vectors[:, kept] * np.sqrt(eigenvalues[kept])).T * sizes
+
+
+def _why_not_convex(root: Any) -> str:
+    def has_norm(node: Any) -> bool:
+        return any(isinstance(variable, Norm) for variable in node.variables())
+
+    for node in nodes(root.args):
+        if not node.is_dcp() and all(arg.is_dcp() for arg in node.args):
+            if isinstance(node, DivExpression) and has_norm(node.args[0]) and not node.args[1].is_constant():
+                return "it divides a norm by a variable. Write ‖f‖²/d as cp.quad_over_lin(km.norm(f), d)."
+            unsigned = [p.name() for p in node.parameters() if not (p.is_nonneg() or p.is_nonpos())]
+            if unsigned and any(arg.is_constant() for arg in node.args):
+                return f"the sign of the parameter {unsigned[0]} is unknown. Declare it with nonneg=True."
+            return (
+                f"the curvature of {brief(node)} is unknown. Add convex terms with nonnegative weights only, "
+                "and write ‖f‖ as km.norm(f)."
+            )
+    if isinstance(root, cp.Constraint):
+        return f"in {brief(root)}, use convex <= concave, or an equality of affine sides."
+    curvature = root.args[0].curvature.lower()
+    return f"it is {curvature}. Minimise a convex expression or maximise a concave one, and check each sign."
+
+
+def check_parameters(parameters: Sequence[Any]) -> None:
+    """Raise unless every parameter has a finite value."""
+    for parameter in parameters:
+        if parameter.value is None:
+            raise InputError(f"The parameter {parameter.name()} has no value; set its .value before solving.")
+        as_numbers(parameter.value, f"The parameter {parameter.name()}")

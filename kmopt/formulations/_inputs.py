@@ -1,0 +1,104 @@
+"""Checked inputs for the named criteria, and the matrices in which their duals are written."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import Array, as_scalar, as_vector
+from kmopt.errors import InputError
+from kmopt.forms.coefficients import Derived
+from kmopt.functions.functionals import Functionals
+from kmopt.functions.gram import Gram
+from kmopt.functions.unknown import Function, Unknown
+from kmopt.functions.unpenalised import Unpenalised
+from kmopt.kernels.base import Kernel, as_kernel
+
+
+@dataclass(frozen=True)
+class Data:
+    """Samples, targets and weights; `y` and `w` are arrays or the caller's own parameters."""
+
+    X: Array
+    y: Any
+    w: Any
+
+    @property
+    def n(self) -> int:
+        return len(self.X)
+
+    @property
+    def root_w(self) -> Any:
+        return cp.sqrt(self.w) if isinstance(self.w, cp.Expression) else np.sqrt(self.w)
+
+    @cached_property
+    def _present(self) -> Any:
+        """1 for the rows of positive weight and 0 for the others, or None if there can be no others."""
+        if isinstance(self.w, cp.Expression):
+            return Derived(lambda: (self.w.value > 0).astype(float), self.n, self.w.parameters(), nonneg=True)
+        return None if self.w.all() else (self.w > 0).astype(float)
+
+    def in_use(self, by_centre: Any) -> Any:
+        """Zero the entries for the centres of an expansion that a weight of 0 has removed."""
+        return by_centre if self._present is None else cp.multiply(self._present, by_centre)
+
+    def removed(self, coef: Any) -> list[Any]:
+        """The constraint that keeps those centres out of an expansion."""
+        return [] if self._present is None else [cp.multiply(1 - self._present, coef) == 0]
+
+    def columns(self, function: Unknown) -> Array:
+        """P: the function's unpenalised columns at the samples."""
+        samples = Functionals(self.X)
+        return Unpenalised.around(samples, function.degree, function.basis).columns(samples)
+
+    def side_conditions(self, function: Unknown, alpha: Any) -> list[Any]:
+        """Pᵀα = 0, if there is a P."""
+        P = self.columns(function)
+        return [P.T @ alpha == 0] if P.size else []
+
+    def energy(self, function: Function, alpha: Any) -> Any:
+        """αᵀKα under the side conditions, through a factor of K: cvxpy misfactors Gram matrices."""
+        L = Gram(function.kernel, Functionals(self.X)).L
+        return cp.sum_squares(L.T @ alpha) if L.size else cp.Constant(0.0)
+
+
+def read_data(X: Any, y: Any, kernel: Kernel, weights: Any = None) -> Data:
+    points = as_kernel(kernel).points(X)
+    n = len(points)
+    w = np.ones(n) if weights is None else _vector(weights, "weights", n)
+    if isinstance(w, cp.Expression):
+        _require_nonnegative(w, "weights")
+    elif (w < 0).any() or not w.any():
+        raise InputError("weights must be nonnegative and not all zero; use 0 to leave a row out.")
+    return Data(points, _vector(y, "y", n), w)
+
+
+def hyperparameter(value: Any, name: str, *, zero: bool = False) -> Any:
+    """A named parameter, or the caller's own."""
+    if not isinstance(value, cp.Expression):
+        return cp.Parameter(nonneg=True, name=name, value=as_scalar(value, name, zero=zero))
+    if value.size != 1 or not value.is_constant():
+        raise InputError(
+            f"{name} must be a number or a scalar cp.Parameter; state the criterion yourself to vary it."
+        )
+    _require_nonnegative(value, name)
+    return value
+
+
+def _vector(value: Any, name: str, size: int) -> Any:
+    if not isinstance(value, cp.Expression):
+        return as_vector(value, name, size)
+    if value.shape != (size,) or not value.is_constant():
+        raise InputError(
+            f"{name} has shape {value.shape}; pass an array or a cp.Parameter of shape ({size},)."
+        )
+    return value
+
+
+def _require_nonnegative(value: Any, name: str) -> None:
+    if not value.is_nonneg():
+        raise InputError(
+            f"The sign of {name} is unknown or negative; declare it as cp.Parameter(nonneg=True)."
+        )

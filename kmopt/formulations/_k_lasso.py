@@ -1,0 +1,80 @@
+"""The Lasso on a kernel expansion."""
+
+from typing import Any
+
+import cvxpy as cp
+
+from kmopt.formulations._inputs import hyperparameter, read_data
+from kmopt.functions.unknown import Expansion
+from kmopt.functions.unpenalised import Basis
+from kmopt.kernels import Kernel
+from kmopt.problem import Problem
+
+
+def k_lasso(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    *,
+    lam: Any,
+    degree: int | None = None,
+    basis: Basis | None = None,
+    weights: Any = None,
+) -> Problem:
+    """Minimise ½ Σ w_i r_i² + λ‖α‖₁, where r = Kα + Pb − y."""
+    data = read_data(X, y, kernel, weights)
+    g, lam = Expansion(kernel, data.X, degree, basis, "f"), hyperparameter(lam, "lam", zero=True)
+    return Problem(
+        cp.Minimize(data.w @ cp.square(g(data.X) - data.y) / 2 + lam * cp.norm1(g.coef)), data.removed(g.coef)
+    )
+
+
+def k_lasso_dual(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    *,
+    lam: Any,
+    degree: int | None = None,
+    basis: Basis | None = None,
+    weights: Any = None,
+) -> Any:
+    """Maximise yᵀu − ½uᵀW⁻¹u subject to ‖Kᵀu‖∞ ≤ λ and Pᵀu = 0; at the optimum u = −W r.
+
+    The variable is u/√w, so that a weight may be zero; without weights it is u.
+    """
+    data = read_data(X, y, kernel, weights)
+    g, lam = Expansion(kernel, data.X, degree, basis), hyperparameter(lam, "lam", zero=True)
+    variable = cp.Variable(data.n, name="u")
+    u = cp.multiply(data.root_w, variable)
+    return cp.Problem(
+        cp.Maximize(data.y @ u - cp.sum_squares(variable) / 2),
+        [cp.norm_inf(data.in_use(kernel(data.X).T @ u)) <= lam, *data.side_conditions(g, u)],
+    )
+
+
+def k_lasso_second_dual(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    *,
+    lam: Any,
+    degree: int | None = None,
+    basis: Basis | None = None,
+    weights: Any = None,
+) -> Any:
+    """Minimise ½ Σ w_i z_i², where z = Kα + Pb, subject to ‖KᵀW(z − y)‖∞ ≤ λ and PᵀW(z − y) = 0.
+
+    Its value is ½ Σ w_i y_i² less the primal's, and its z is the primal's fit.
+    """
+    data = read_data(X, y, kernel, weights)
+    g, lam = Expansion(kernel, data.X, degree, basis), hyperparameter(lam, "lam", zero=True)
+    K, P = kernel(data.X), data.columns(g)
+    fit = K @ data.in_use(cp.Variable(data.n, name="alpha"))
+    if P.size:
+        fit += P @ cp.Variable(P.shape[1], name="b")
+    residual = cp.multiply(data.w, fit - data.y)
+    return cp.Problem(
+        cp.Minimize(data.w @ cp.square(fit) / 2),
+        [cp.norm_inf(data.in_use(K.T @ residual)) <= lam, *data.side_conditions(g, residual)],
+    )

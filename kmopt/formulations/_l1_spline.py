@@ -1,0 +1,69 @@
+"""A spline with the absolute loss, which resists outliers."""
+
+from typing import Any
+
+import cvxpy as cp
+
+from kmopt.formulations._inputs import hyperparameter, read_data
+from kmopt.functions.norms import sqnorm
+from kmopt.functions.unknown import Function
+from kmopt.functions.unpenalised import Basis
+from kmopt.kernels import Kernel
+from kmopt.problem import Problem
+
+
+def l1_spline(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    *,
+    lam: Any,
+    degree: int | None = None,
+    basis: Basis | None = None,
+    weights: Any = None,
+) -> Problem:
+    """Minimise ½‖f‖² + (1/λ) Σ w_i |f(x_i) − y_i|."""
+    data, f = read_data(X, y, kernel, weights), Function(kernel, degree, basis)
+    lam = hyperparameter(lam, "lam")
+    return Problem(cp.Minimize(sqnorm(f) / 2 + data.w @ cp.abs(f(data.X) - data.y) / lam))
+
+
+def l1_spline_dual(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    *,
+    lam: Any,
+    degree: int | None = None,
+    basis: Basis | None = None,
+    weights: Any = None,
+) -> Any:
+    """Maximise yᵀα − ½αᵀKα subject to |α_i| ≤ w_i/λ and Pᵀα = 0."""
+    data, f = read_data(X, y, kernel, weights), Function(kernel, degree, basis)
+    lam = hyperparameter(lam, "lam")
+    alpha = cp.Variable(data.n, name="alpha")
+    return cp.Problem(
+        cp.Maximize(data.y @ alpha - data.energy(f, alpha) / 2),
+        [lam * alpha <= data.w, lam * alpha >= -data.w, *data.side_conditions(f, alpha)],
+    )
+
+
+def l1_spline_split_dual(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    *,
+    lam: Any,
+    degree: int | None = None,
+    basis: Basis | None = None,
+    weights: Any = None,
+) -> Any:
+    """The same dual in α = α⁺ − α⁻, with 0 ≤ α⁺, α⁻ ≤ w/λ. Its linear term is (α⁺ − α⁻)ᵀy."""
+    data, f = read_data(X, y, kernel, weights), Function(kernel, degree, basis)
+    lam = hyperparameter(lam, "lam")
+    plus, minus = cp.Variable(data.n, name="alpha_plus"), cp.Variable(data.n, name="alpha_minus")
+    alpha = plus - minus
+    return cp.Problem(
+        cp.Maximize(data.y @ alpha - data.energy(f, alpha) / 2),
+        [plus >= 0, minus >= 0, lam * plus <= data.w, lam * minus <= data.w, *data.side_conditions(f, alpha)],
+    )

@@ -1,0 +1,1 @@
+"""Unknown and known functions, their linear functionals, norms and losses."""

@@ -1,0 +1,40 @@
+"""Elementwise losses, as plain cvxpy expressions."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import as_numbers
+from kmopt.errors import InputError
+
+
+def _within(value: Any, name: str, lowest: float, highest: float) -> Any:
+    if isinstance(value, cp.Expression):
+        return value
+    numbers = as_numbers(value, name)
+    if (numbers < lowest).any() or (numbers > highest).any():
+        raise InputError(f"{name} is {value!r}; pass a value from {lowest:g} to {highest:g}.")
+    return numbers
+
+
+def epsilon_insensitive(r: Any, epsilon: Any) -> Any:
+    """max(0, |r| − ε)."""
+    return cp.pos(cp.abs(r) - _within(epsilon, "epsilon", 0, np.inf))
+
+
+def pinball(r: Any, tau: Any) -> Any:
+    """max(τ r, (τ − 1) r). With r = y − f(X), its minimiser is the τ-quantile."""
+    tau = _within(tau, "tau", 0, 1)
+    return cp.maximum(cp.multiply(tau, r), cp.multiply(tau - 1, r))
+
+
+def hinge(scores: Any, labels: Any) -> Any:
+    """max(0, 1 − labels · scores), for labels of −1 and +1."""
+    if not isinstance(labels, cp.Expression):
+        labels = as_numbers(labels, "labels")
+        if (np.abs(labels) != 1).any():
+            raise InputError(
+                f"labels holds {labels[np.abs(labels) != 1].flat[0]:g}; code the two classes as −1 and +1."
+            )
+    return cp.pos(1 - cp.multiply(labels, scores))

@@ -1,0 +1,67 @@
+"""A sum of known functions as one known function, where there is such a thing."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from kmopt.arrays import Array
+from kmopt.functions.algebra import Combination
+from kmopt.functions.functionals import Functionals
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.unpenalised import Unpenalised
+
+
+@dataclass(frozen=True)
+class SharedExpansion:
+    """Fits f_m = weights[f_m] · Σ coef_i k_m(x_i, ·), as multiple kernel learning gives them."""
+
+    coef: Array
+    weights: dict[KnownFunction, float]
+
+
+def merged(
+    combination: Combination, shared: SharedExpansion | None, has_constant: bool
+) -> KnownFunction | None:
+    """None if the parts have different kernels and share no coefficients, or have different bases."""
+    parts = {part: weight for part, weight in combination.weights.items() if isinstance(part, KnownFunction)}
+    first = next(iter(parts))
+    if list(parts.values()) == [1] and not has_constant:
+        return first
+    if all(part.kernel == first.kernel for part in parts):
+        kernel = first.kernel
+        by_call: dict[bytes, tuple[Functionals, Array]] = {}
+        for part, weight in parts.items():
+            before = by_call.get(part.functionals.key, (part.functionals, 0 * part.coef))[1]
+            by_call[part.functionals.key] = (part.functionals, before + weight * part.coef)
+        calls, coefs = zip(*by_call.values(), strict=True)
+        functionals, coef = Functionals.join([call for call in calls if len(call)]), np.concatenate(coefs)
+    elif shared is not None and all(part in shared.weights and weight > 0 for part, weight in parts.items()):
+        used = [
+            (weight * shared.weights[part]) * part.kernel
+            for part, weight in parts.items()
+            if shared.weights[part]
+        ]
+        kernel = reduce(add, used) if used else first.kernel
+        functionals, coef = first.functionals, shared.coef * bool(used)
+    else:
+        return None
+
+    columns = {part: part.unpenalised for part in parts if part.unpenalised and len(part.unpenalised_weights)}
+    bases = {unpenalised.basis for unpenalised in columns.values()} - {None}
+    if len(bases) > 1:
+        return None
+    degrees = [u.degree for u in columns.values() if u.degree is not None] + [0] * has_constant
+    frame = next(iter(columns.values()), Unpenalised.around(functionals, None, None))
+    target = replace(frame, degree=max(degrees, default=None), basis=next(iter(bases), None))
+    polynomial, own = np.zeros(len(target.exponents)), []
+    polynomial[:1] = combination.constant
+    for part, unpenalised in columns.items():
+        count = len(unpenalised.exponents)
+        weights = parts[part] * unpenalised.in_frame_of(target, part.unpenalised_weights)
+        polynomial[:count] += weights[:count]
+        own += [weights[count:]] if unpenalised.basis else []
+    return KnownFunction.fitted(
+        kernel, functionals, coef, target, np.r_[polynomial, np.sum(own, axis=0) if own else []]
+    )

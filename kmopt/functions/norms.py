@@ -1,0 +1,89 @@
+"""‖f‖ and ‖f‖², for a function or a combination of functions on one kernel."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import ratio
+from kmopt.errors import InputError
+from kmopt.functions.algebra import Combination, KernelFunction, Member
+from kmopt.functions.functionals import Functionals
+from kmopt.functions.gram import Gram, Length
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.placeholders import Norm
+from kmopt.functions.unknown import Expansion, Function
+
+# How far Pᵀ coef may be from zero, relative to its terms, in a function that has a norm.
+_SIDE_CONDITION = 1e-6
+
+
+def norm(f: Member) -> Any:
+    """‖f‖: a convex cvxpy expression, or a number if f is known. The unpenalised part does not count."""
+    return _power_of_norm(f, 1)
+
+
+def sqnorm(f: Member) -> Any:
+    """‖f‖², as `norm`. Write ‖f‖²/d as `cp.quad_over_lin(km.norm(f), d)`."""
+    return _power_of_norm(f, 2)
+
+
+def _power_of_norm(f: Member, power: int) -> Any:
+    weights = kernel_parts(f)
+    unknown = sorted((part for part in weights if isinstance(part, Function)), key=lambda part: part.serial)
+    if not unknown:
+        return known_length(weights).value ** power
+    # Multiples of one combination share a placeholder.
+    first = unknown[0]
+    unit = {part: weight / weights[first] for part, weight in weights.items()}
+    key = frozenset(unit.items())
+    if key not in first.norms:
+        first.norms[key] = Norm(unit, f"‖{Combination(unit, 0.0)!r}‖")
+    expression = (cp.abs if power == 1 else cp.square)(first.norms[key])
+    factor = abs(weights[first]) ** power
+    return expression if factor == 1 else factor * expression
+
+
+def kernel_parts(f: Any) -> dict[KernelFunction, float]:
+    """The nonzero weights of f's parts, which must be members of one Hilbert space."""
+    if not isinstance(f, Member):
+        raise InputError(
+            f"f is a {type(f).__name__}, not a function; pass the function itself, as in km.norm(f), "
+            "or use cp.norm for a vector."
+        )
+    weights = {part: weight for part, weight in f.combination().weights.items() if weight}
+    for part in weights:
+        if isinstance(part, Expansion):
+            raise InputError(
+                f"{part!r} is an Expansion, which has no norm; penalise its coef, or use km.Function."
+            )
+        if isinstance(part, KnownFunction) and part.kernel.null_degree is not None:
+            if side_violation(Gram(part.kernel, part.functionals), part.coef) > _SIDE_CONDITION:
+                raise InputError(
+                    f"A function on {part.kernel!r} has a norm only if its coef annihilates polynomials "
+                    f"up to degree {part.kernel.null_degree}; interpolate its values to get one that does."
+                )
+    kernels = {part.kernel._positive()[0] for part in weights}
+    features = {part.features for part in weights} - {None}
+    if len(kernels) > 1 or len(features) > 1:
+        raise InputError(
+            f"f combines functions on different kernels or features ({' and '.join(sorted(map(repr, kernels)))}), "
+            "so it has no norm; add their norms, or put one Function on the sum of the kernels."
+        )
+    return weights
+
+
+def side_violation(gram: Gram, coef: Any) -> float:
+    """How far Pᵀ coef is from zero, relative to its terms."""
+    P = gram.null_columns
+    return float(ratio(np.abs(P.T @ coef).max(initial=0), np.abs(coef).sum()))
+
+
+def known_length(weights: dict[Any, float]) -> Length:
+    """The norm of a weighted sum of known functions."""
+    parts = [part for part in weights if len(part.support)]
+    if not parts:
+        return Length(0.0, 0.0)
+    functionals = Functionals.join([part.functionals.take(part.support) for part in parts])
+    coef = np.concatenate([weights[part] * part.coef[part.support] for part in parts])
+    return Gram(parts[0].kernel._positive()[0], functionals).length(coef)

@@ -1,0 +1,36 @@
+"""Leaves that stand for f(X) and ‖f‖ in an ordinary cvxpy expression until the problem is reduced."""
+
+from typing import Any, NoReturn
+
+import cvxpy as cp
+
+from kmopt.errors import InputError
+from kmopt.functions.algebra import KernelFunction
+from kmopt.functions.functionals import Functionals
+
+
+class Placeholder(cp.Variable):
+    """Plain cvxpy would take this for a free variable and report a meaningless optimum."""
+
+    def canonicalize(self) -> NoReturn:
+        raise InputError(
+            f"{self.name()} belongs to a kmopt function, which plain cvxpy cannot solve for; "
+            "use km.Problem, whose primal() and dual() are plain cvxpy problems."
+        )
+
+
+class Evaluation(Placeholder):
+    """The functionals' values on one unknown function, its unpenalised part included."""
+
+    def __init__(self, function: Any, functionals: Functionals, name: str) -> None:
+        super().__init__(len(functionals), name=name)
+        self.function = function
+        self.functionals = functionals
+
+
+class Norm(Placeholder):
+    """‖Σ weights[f] · f‖. It appears only under abs or square, which gives it a norm's curvature."""
+
+    def __init__(self, weights: dict[KernelFunction, float], name: str) -> None:
+        super().__init__(name=name)
+        self.weights = weights

@@ -1,0 +1,245 @@
+"""The kernel interface, and its sums, products and multiples."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from kmopt.arrays import Array, as_points, as_scalar, require_memory
+from kmopt.errors import InputError
+from kmopt.kernels.cholesky import pivoted_cholesky
+
+
+class Kernel(ABC):
+    """A function k(s, t) of two samples. A subclass supplies `_matrix`, `_diagonal` and `_arguments`.
+
+    Kernels are values: two with the same class and arguments are equal.
+    """
+
+    # Makes `np.float64(2) * kernel` reach __rmul__.
+    __array_ufunc__ = None
+
+    strictly_positive = False
+    """Whether its functions are known to take any values on any distinct points."""
+
+    @abstractmethod
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        """k(X[i], Y[j]) for checked points, in a new array."""
+
+    @abstractmethod
+    def _diagonal(self, X: Array) -> Array:
+        """k(X[i], X[i]) for checked points."""
+
+    def _arguments(self) -> tuple[Any, ...]:
+        """The constructor's arguments."""
+        return ()
+
+    def _check(self, X: Array, name: str) -> None:
+        """Raise if the points lie outside the kernel's domain."""
+        return
+
+    def _dimension(self, X: Array) -> float:
+        """An upper bound on the exact rank of the Gram matrix on X, whatever its number of rows."""
+        return math.inf
+
+    def _positive(self) -> tuple["Kernel", tuple[str, ...]]:
+        """The kernel that spans an RKHS, with notes on any rounding removed. Raises if there is none."""
+        return self, ()
+
+    @property
+    def null_degree(self) -> int | None:
+        """The degree of the polynomials that a conditionally positive kernel needs; None if it is positive."""
+        return None
+
+    def points(self, X: Any, name: str = "X") -> Array:
+        """Return X as checked, read-only samples of shape (n, d)."""
+        points = as_points(X, name)
+        self._check(points, name)
+        return points
+
+    def __call__(self, X: Any, Y: Any = None) -> Array:
+        """The Gram matrix of X, or the cross matrix of X and Y."""
+        left = self.points(X)
+        right = left if Y is None else self.points(Y, "Y")
+        if left.shape[1] != right.shape[1]:
+            raise InputError(
+                f"X has {left.shape[1]} features and Y has {right.shape[1]}; give both the same columns "
+                "(a 1-D array is read as n samples of one feature)."
+            )
+        require_memory(3 * len(left) * len(right), f"A {len(left):,} × {len(right):,} kernel matrix on X")
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._finite(self._matrix(left, right))
+
+    def diag(self, X: Any) -> Array:
+        """The diagonal of the Gram matrix."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._finite(self._diagonal(self.points(X)))
+
+    def factor(self, X: Any) -> Array:
+        """An L of shape (n, rank) with L Lᵀ = k(X) to rounding."""
+        if self.null_degree is not None:
+            raise InputError(
+                f"{self!r} is only conditionally positive, so its Gram matrix has no factor; "
+                "state the problem with km.Function, which adds the polynomials that it needs."
+            )
+        return pivoted_cholesky(self._positive()[0](X)).columns
+
+    def _finite(self, values: Array) -> Array:
+        if not np.isfinite(values).all():
+            raise InputError(f"{self!r} overflows on X; rescale X or the kernel.")
+        return values
+
+    def __add__(self, other: Any) -> "Kernel":
+        if isinstance(other, Kernel):
+            return Sum(self, other)
+        if isinstance(other, int) and other == 0:  # the start of Python's sum()
+            return self
+        raise InputError(
+            f"Cannot add {other!r} to a kernel; add another kernel, or pass degree=0 for a free constant."
+        )
+
+    def __mul__(self, other: Any) -> "Kernel":
+        return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
+
+    def __truediv__(self, other: Any) -> "Kernel":
+        return Scaled(1 / as_scalar(other, "A kernel's divisor"), self)
+
+    def __neg__(self) -> "Kernel":
+        raise InputError("A negated kernel is not positive; combine kernels with +, * and positive numbers.")
+
+    def __sub__(self, other: Any) -> "Kernel":
+        raise InputError("A difference of kernels need not be positive; combine them with + and * instead.")
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other._arguments() == self._arguments()
+
+    def __hash__(self) -> int:
+        return hash((type(self), self._arguments()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._arguments()))})"
+
+
+def as_kernel(kernel: Any, name: str = "kernel") -> Kernel:
+    """Return `kernel` if it is one."""
+    if not isinstance(kernel, Kernel):
+        raise InputError(
+            f"{name} is a {type(kernel).__name__}, not a kernel; pass one of km.kernels, such as "
+            "Gaussian(1.0), or Precomputed(K) for a matrix."
+        )
+    return kernel
+
+
+class Composite(Kernel):
+    """A kernel made of others."""
+
+    def __init__(self, *parts: Kernel) -> None:
+        # Flat, so that a sum of hundreds of kernels does not recurse.
+        self.parts: tuple[Kernel, ...] = tuple(
+            inner for part in parts for inner in (part.parts if type(part) is type(self) else [part])
+        )
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.parts
+
+    def _check(self, X: Array, name: str) -> None:
+        for part in self.parts:
+            part._check(X, name)
+
+    def _with_parts(self, *parts: Kernel) -> Kernel:
+        return type(self)(*parts)
+
+    def _positive(self) -> tuple[Kernel, tuple[str, ...]]:
+        parts, notes = zip(*(part._positive() for part in self.parts), strict=True)
+        return (self._with_parts(*parts), sum(notes, ())) if any(notes) else (self, ())
+
+    @property
+    def null_degree(self) -> int | None:
+        return max((p.null_degree for p in self.parts if p.null_degree is not None), default=None)
+
+
+class Sum(Composite):
+    """k₁ + k₂ + …"""
+
+    def __init__(self, *parts: Kernel) -> None:
+        super().__init__(*parts)
+        self.strictly_positive = any(part.strictly_positive for part in parts)
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        total = self.parts[0]._matrix(X, Y)
+        for part in self.parts[1:]:
+            total += part._matrix(X, Y)
+        return total
+
+    def _diagonal(self, X: Array) -> Array:
+        return np.sum([part._diagonal(X) for part in self.parts], axis=0)
+
+    def _dimension(self, X: Array) -> float:
+        return sum(part._dimension(X) for part in self.parts)
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
+
+def _bracketed(kernel: Kernel) -> str:
+    return f"({kernel!r})" if isinstance(kernel, Sum) else repr(kernel)
+
+
+class Product(Composite):
+    """k₁ k₂ …"""
+
+    def __init__(self, *parts: Kernel) -> None:
+        for part in parts:
+            if part.null_degree is not None:
+                raise InputError(
+                    f"The factor {part!r} is only conditionally positive, so a product with it is not a "
+                    "kernel; add it instead, or multiply it by a positive number."
+                )
+        super().__init__(*parts)
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        total = self.parts[0]._matrix(X, Y)
+        for part in self.parts[1:]:
+            total *= part._matrix(X, Y)
+        return total
+
+    def _diagonal(self, X: Array) -> Array:
+        return np.prod([part._diagonal(X) for part in self.parts], axis=0)
+
+    def _dimension(self, X: Array) -> float:
+        dimensions = [part._dimension(X) for part in self.parts]
+        return math.prod(dimensions) if all(dimensions) else 0
+
+    def __repr__(self) -> str:
+        return " * ".join(map(_bracketed, self.parts))
+
+
+class Scaled(Composite):
+    """c k, for c > 0."""
+
+    def __init__(self, scale: float, kernel: Kernel) -> None:
+        self.scale = as_scalar(scale, "A kernel's multiplier")
+        self.parts = (kernel,)
+        self.strictly_positive = kernel.strictly_positive
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self.scale, *self.parts)
+
+    def _with_parts(self, *parts: Kernel) -> Kernel:
+        return Scaled(self.scale, *parts)
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        return self.scale * self.parts[0]._matrix(X, Y)
+
+    def _diagonal(self, X: Array) -> Array:
+        return self.scale * self.parts[0]._diagonal(X)
+
+    def _dimension(self, X: Array) -> float:
+        return self.parts[0]._dimension(X)
+
+    def __repr__(self) -> str:
+        return f"{self.scale!r} * {_bracketed(self.parts[0])}"

@@ -1,0 +1,1 @@
+"""Solving one problem at many values of a parameter."""

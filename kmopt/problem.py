@@ -1,0 +1,162 @@
+"""The problem that users hold."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import cvxpy as cp
+
+from kmopt import routes
+from kmopt.errors import NotCertifiedWarning
+from kmopt.forms.exports import export_dual, export_primal
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.statement import Statement
+from kmopt.parametric.sweep import sweep
+from kmopt.solution import Solution
+from kmopt.solvers.session import Session
+
+
+class Problem:
+    """A convex criterion over unknown functions and ordinary cvxpy variables.
+
+    Parameters
+    ----------
+    objective
+        `cp.Minimize(...)` or `cp.Maximize(...)`, convex by cvxpy's rules.
+    constraints
+        Any convex constraints.
+    model
+        What `Solution.predict` evaluates: a function, a combination such as `sum(fs) + b`, or a list
+        of them for a column each. By default, the only function.
+
+    Examples
+    --------
+    >>> import kmopt as km
+    >>> f = km.Function(km.kernels.Cubic())
+    >>> spline = km.Problem(cp.Minimize(km.sqnorm(f)), [f([0, 1, 2]) == [0, 1, 0]])
+    >>> solution = spline.solve()
+    >>> solution.status, round(solution.value, 9), solution.predict([0.5]).round(9)
+    ('optimal', 6.0, array([0.6875]))
+    """
+
+    def __init__(self, objective: Any, constraints: Iterable[Any] | None = (), model: Any = None) -> None:
+        listed = [constraints] if isinstance(constraints, cp.Constraint) else list(constraints or ())
+        self._statement = Statement(objective, listed, model)
+        self._session = Session()
+        self.status: str | None = None
+        self.value: float | None = None
+
+    @property
+    def objective(self) -> Any:
+        return self._statement.stated_objective
+
+    @property
+    def constraints(self) -> list[Any]:
+        return list(self._statement.stated_constraints)
+
+    @property
+    def model(self) -> Any:
+        return self._statement.model
+
+    def variables(self) -> list[Any]:
+        """The ordinary variables, an Expansion's coefficients among them."""
+        return list(self._statement.variables)
+
+    def parameters(self) -> list[Any]:
+        return list(self._statement.parameters)
+
+    @property
+    def param_dict(self) -> dict[str, Any]:
+        return {parameter.name(): parameter for parameter in self._statement.parameters}
+
+    def primal(self) -> Any:
+        """The finite problem, as a plain `cvxpy.Problem` with the same parameters, variables and value."""
+        return export_primal(self._statement)
+
+    def dual(self) -> Any:
+        """The derived dual, as a plain `cvxpy.Problem` with the same value.
+
+        A separable problem gives the textbook's dual, which follows the parameters. Any other gives
+        a conic dual at their current values.
+        """
+        return export_dual(self._statement)
+
+    def solve(
+        self,
+        solver: str | None = None,
+        form: str | None = None,
+        tol: float = 1e-6,
+        warm_start: Any = True,
+        time_limit: float | None = None,
+        verbose: bool = False,
+        **options: Any,
+    ) -> Solution:
+        """Solve and certify. The status is "optimal" only if the certificate holds; anything less warns.
+
+        Parameters
+        ----------
+        solver
+            An installed cvxpy solver, or "NATIVE". None tries routes until one certifies.
+        form
+            "primal", "dual", or None for either.
+        tol
+            The relative gap and violation that the certificate allows.
+        warm_start
+            True, False, a `Solution` of a problem of the same shape, or an array like `coef`.
+        time_limit
+            Seconds.
+        **options
+            Passed to the named solver, over those that `tol` sets.
+        """
+        settings = routes.Settings(solver, form, tol, warm_start, time_limit, verbose, options)
+        self._publish(None)
+        solution = routes.solve(Reduction(self._statement), self._session, settings)
+        self._publish(solution)
+        _warn_unless_certified(solution)
+        return solution
+
+    def sweep(
+        self,
+        parameter: Any,
+        values: Iterable[Any],
+        solver: str | None = None,
+        strategy: str = "warm",
+        **solve_arguments: Any,
+    ) -> list[Solution]:
+        """Solve at each of `values` of a parameter, given as itself or by name, factoring and compiling once.
+
+        "warm" starts each solve from the one before; "cold" does not. The parameter, the variables and
+        this problem's status are left as they were.
+        """
+        solutions = sweep(self._statement, parameter, values, solver, strategy, solve_arguments)
+        for solution in solutions:
+            _warn_unless_certified(solution)
+        return solutions
+
+    def _publish(self, solution: Solution | None) -> None:
+        """Leave the result on the cvxpy objects, as cvxpy does; None clears an older one."""
+        statement = self._statement
+        self.status, self.value = (solution.status, solution.value) if solution else (None, None)
+        answer = solution._answer if solution else None
+        lengths = statement.lengths(answer.point.functions) if answer else {}
+        evaluate = answer and answer.point.evaluator({key: length.value for key, length in lengths.items()})
+        for variable in [*statement.variables, *statement.evaluations, *statement.norms]:
+            variable.save_value(evaluate(variable).copy() if evaluate else None)
+        for constraint in statement.stated_constraints:
+            for position, dual in enumerate(constraint.dual_variables):
+                dual.save_value(answer.duals[constraint.id][position].copy() if answer else None)
+
+    def __repr__(self) -> str:
+        statement = self._statement
+        counts = {
+            "functions": statement.functions,
+            "variables": statement.variables,
+            "constraints": self.constraints,
+        }
+        return f"<kmopt.Problem: {', '.join(f'{len(items)} {name}' for name, items in counts.items())}>"
+
+
+def _warn_unless_certified(solution: Solution) -> None:
+    if solution.status != cp.OPTIMAL:
+        message = f"The solve ended as {solution.status}.\n{solution.certificate}"
+        warnings.warn(message, NotCertifiedWarning, stacklevel=3)

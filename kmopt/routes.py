@@ -1,0 +1,197 @@
+"""Choosing how to solve a reduced problem, finishing, certifying, and trying again."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.sparse.linalg import lsqr
+
+from kmopt.answers import Candidate, best_reading, solution_from, solution_without_point
+from kmopt.arrays import as_scalar, as_vector
+from kmopt.diagnosis import diagnose
+from kmopt.errors import InputError
+from kmopt.forms.form import Iterate
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.scaling import Balanced
+from kmopt.functions.unknown import Expansion
+from kmopt.solution import Solution
+from kmopt.solvers.active_set import Budget
+from kmopt.solvers.auxiliary import finish_budget
+from kmopt.solvers.backends import NATIVE, Backend, backend_named, can_take, installed, needs, require_capable
+from kmopt.solvers.deadline import Deadline
+from kmopt.solvers.finish import finish
+from kmopt.solvers.session import DUAL, PRIMAL, Request, Run, Session
+
+# Solvers measure their residuals in their own way, so they are asked for this fraction of `tol`.
+ACCURACY = 1e-4
+# The finish needs only the right pieces from a first-order solver, whose last digits are its dearest.
+_ROUGH = 1e-5
+_TIGHTEST = 1e-7
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `Problem.solve`, checked."""
+
+    solver: str | None = None
+    form: str | None = None
+    tol: float = 1e-6
+    warm_start: Any = True
+    time_limit: float | None = None
+    verbose: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.form not in (None, PRIMAL, DUAL):
+            raise InputError(f"form is {self.form!r}; pass 'primal', 'dual' or None.")
+        check_tolerance(self.tol)
+        if self.time_limit is not None:
+            as_scalar(self.time_limit, "time_limit")
+        if self.options and (self.solver is None or backend_named(self.solver).name == NATIVE):
+            raise InputError(
+                f"The option {next(iter(self.options))} is not one of solve's own; name the cvxpy solver that "
+                "takes it, as in solver='SCS'."
+            )
+
+
+def check_tolerance(tol: float) -> None:
+    if as_scalar(tol, "tol") >= 1:
+        raise InputError(f"tol is {tol!r}, at which anything would pass; pass a relative tolerance below 1.")
+
+
+def solve(reduction: Reduction, session: Session, settings: Settings) -> Solution:
+    """Try routes until one certifies. The statement's parameters must hold the reduction's values."""
+    deadline = Deadline(settings.time_limit)
+    start = _warm_iterate(reduction, session, settings.warm_start)
+    best: tuple[Candidate, Request, Run] | None = None
+    iterations, diagnosed = 0, False
+    for count, request in enumerate(_requests(reduction, settings, start is not None)):
+        if request.backend.name == NATIVE:
+            run = run_native(reduction.balanced, start, deadline, limited=settings.solver is None)
+            candidate = run.iterate and best_reading(reduction, run.iterate, settings.tol)
+        else:
+            # A retry gets units of its own, in place of those frozen for a sweep.
+            run = (session if count == 0 or request.warm else Session()).run(
+                reduction.balanced, request, deadline
+            )
+            candidate = _finished(reduction, run, settings.tol, deadline)
+        iterations += run.iterations
+        if candidate and candidate.beats(best and best[0]):
+            best = (candidate, request, run)
+        if settings.verbose:
+            outcome = f"certified to {candidate.judgement.error:.1e}" if candidate else "no point"
+            print(f"kmopt: {request.backend.name} on the {request.form}: {run.status}, {outcome}")
+        if deadline.passed or (best and (best[0].judgement.ok or best[0].judgement.at_rounding_floor)):
+            break
+        if (
+            not diagnosed
+            and not (best and best[0].judgement.bracketed)
+            and (settings.solver or request.backend.name != NATIVE)
+        ):
+            diagnosed = True
+            if proof := diagnose(reduction, deadline):
+                return solution_without_point(
+                    reduction, proof, request.backend.name, request.form, run.status, iterations, settings.tol
+                )
+    if best is None:
+        status = cp.USER_LIMIT if deadline.passed else run.status
+        return solution_without_point(
+            reduction, None, request.backend.name, request.form, status, iterations, settings.tol
+        )
+    candidate, request, run = best
+    session.last = candidate.iterate
+    solution = solution_from(candidate, request.backend.name, request.form, run.status, iterations)
+    return (
+        replace(solution, status=cp.USER_LIMIT) if deadline.passed and not solution.certificate else solution
+    )
+
+
+def run_native(balanced: Balanced, start: Iterate | None, deadline: Deadline, limited: bool = False) -> Run:
+    budget = finish_budget(balanced.form, deadline)
+    if not limited:
+        budget = Budget(deadline, turns=10 * budget.turns)
+    iterate = finish(balanced, start or balanced.restore(Iterate.zero(balanced.form)), budget)
+    status = cp.OPTIMAL if iterate else cp.USER_LIMIT if deadline.passed else cp.SOLVER_ERROR
+    return Run(status, iterate, budget.used)
+
+
+def _finished(reduction: Reduction, run: Run, tol: float, deadline: Deadline) -> Candidate | None:
+    """The solver's answer after the active-set finish, or without it if that certifies better."""
+    if run.iterate is None:
+        return None
+    exact = (
+        finish(reduction.balanced, run.iterate, finish_budget(reduction.form, deadline))
+        if reduction.form.separable
+        else None
+    )
+    finished = exact and best_reading(reduction, exact, tol)
+    if finished and finished.judgement.error <= tol / 100:
+        return finished
+    raw = best_reading(reduction, run.iterate, tol)
+    return finished if finished and (finished.judgement.ok or finished.beats(raw)) else raw
+
+
+def _requests(reduction: Reduction, settings: Settings, has_start: bool) -> Iterator[Request]:
+    form = reduction.form
+    if settings.solver is not None:
+        backends = [backend_named(settings.solver)]
+        require_capable(backends[0], form)
+    else:
+        order = [NATIVE] * (has_start and settings.form is None) + ["CLARABEL"]
+        order += ["HIGHS"] * (not needs(form)) + ["ECOS", "SCS"]
+        backends = (backend_named(name) for name in order if name in installed() and can_take(name, form))
+    for backend in backends:
+        if backend.name == NATIVE:
+            yield Request(backend, settings.form or DUAL, 0.0)
+            continue
+        for accuracy in _accuracies(backend, settings, form.separable):
+            for which in [settings.form] if settings.form else [PRIMAL, DUAL]:
+                warm = settings.warm_start is not False
+                yield Request(backend, which, accuracy, settings.options, warm, settings.verbose)
+
+
+def _accuracies(backend: Backend, settings: Settings, separable: bool) -> list[float]:
+    usual = ACCURACY * settings.tol
+    if not backend.tolerances or settings.options.keys() >= set(backend.tolerances):
+        return [usual]
+    rough = [_ROUGH] * (separable and backend.reuses_iterates and usual < _ROUGH)
+    return [*rough, usual] + [_TIGHTEST * settings.tol] * (
+        settings.solver is not None or backend.name == "CLARABEL"
+    )
+
+
+def _warm_iterate(reduction: Reduction, session: Session, warm_start: Any) -> Iterate | None:
+    form = reduction.form
+    if isinstance(warm_start, bool | np.bool_):
+        return session.last if warm_start and session.last and session.last.fits(form) else None
+    if isinstance(warm_start, Solution):
+        if warm_start._answer is None:
+            return None
+        iterate = warm_start._answer.iterate
+        if (len(iterate.alpha), len(iterate.u), len(iterate.w)) != (*form.A.shape, len(form.components)):
+            raise InputError(
+                "warm_start is a solution of a problem of another shape; pass True or False instead."
+            )
+        return Iterate.prescribed(form, iterate.alpha, iterate.u, iterate.shares)
+    return _iterate_near(reduction, warm_start)
+
+
+def _iterate_near(reduction: Reduction, coef: Any) -> Iterate:
+    """A starting guess from coefficients laid out as `Solution.coef`."""
+    form, functions = reduction.form, reduction.statement.functions
+    if len(functions) != 1 and not reduction.shares_one_expansion:
+        raise InputError(
+            "warm_start can be an array only if the problem has one `coef`; pass a Solution instead."
+        )
+    coef = as_vector(
+        coef, "warm_start", len(reduction.statement.layouts[functions[0]].centres), "entry of coef"
+    )
+    zero = reduction.balanced.restore(Iterate.zero(form))
+    if isinstance(functions[0], Expansion):
+        zero.u[reduction.column_of(functions[0].coef)] = coef
+        return zero
+    component = form.components[0]
+    alpha = lsqr(component.B.T, coef / component.gain + component.cost, atol=1e-12, btol=1e-12)[0]
+    return Iterate.prescribed(form, alpha, zero.u, zero.shares)

@@ -1,0 +1,1 @@
+"""Methods that take a form and return an iterate."""
