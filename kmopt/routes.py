@@ -140,7 +140,7 @@ def _requests(reduction: Reduction, settings: Settings, has_start: bool) -> Iter
         require_capable(backends[0], form)
     else:
         order = [NATIVE] * (has_start and settings.form is None) + ["CLARABEL"]
-        order += ["HIGHS"] * (not needs(form)) + ["ECOS", "SCS"]
+        order += ["HIGHS"] * (not needs(form)) + ["ECOS"] + [NATIVE] * (not has_start) + ["SCS"]
         backends = (backend_named(name) for name in order if name in installed() and can_take(name, form))
     for backend in backends:
         if backend.name == NATIVE:
@@ -156,10 +156,10 @@ def _accuracies(backend: Backend, settings: Settings, separable: bool) -> list[f
     usual = ACCURACY * settings.tol
     if not backend.tolerances or settings.options.keys() >= set(backend.tolerances):
         return [usual]
-    rough = [_ROUGH] * (separable and backend.reuses_iterates and usual < _ROUGH)
-    return [*rough, usual] + [_TIGHTEST * settings.tol] * (
-        settings.solver is not None or backend.name == "CLARABEL"
-    )
+    tighter = [_TIGHTEST * settings.tol] if settings.solver or backend.name == "CLARABEL" else []
+    rough = [_ROUGH] if separable and usual < _ROUGH else []
+    # An interior-point method that breaks down on its last digits may still give the finish a start.
+    return [*rough, usual, *tighter] if backend.reuses_iterates else [usual, *tighter, *rough]
 
 
 def _warm_iterate(reduction: Reduction, session: Session, warm_start: Any) -> Iterate | None:

@@ -18,8 +18,8 @@ from kmopt.solvers.deadline import Deadline
 AT_UPPER, POSITIVE, FLAT, NEGATIVE, AT_LOWER = range(5)
 
 # Keeps each system solvable when rows or columns are dependent. It only damps steps, so passes remove its effect.
-_DAMPING = 2e-14
-_PASSES = 8
+_LEAST_DAMPING, _MOST_DAMPING = 2e-14, 1e-6
+_PASSES = 12
 _LARGEST_SYSTEM = 12_000
 
 
@@ -94,8 +94,9 @@ class ActiveSet:
         self._transposed = problem.A.T.tocsr()
         self._sizes = np.linalg.norm(problem.G, axis=1)
         curvature = self._sizes.max(initial=0) ** 2 or 1.0
-        self._row_damping = _DAMPING * np.where(self._sizes > 0, self._sizes**2, curvature)
-        self._column_damping = _DAMPING / max(curvature, rows.softness.max())
+        self._damping = 1e3 * _MOST_DAMPING
+        self._row_damping = np.where(self._sizes > 0, self._sizes**2, curvature)
+        self._column_damping = 1 / max(curvature, rows.softness.max())
 
         error, typical = s - rows.centre, np.abs(alpha).max() or 1.0
         self.pieces = self._guess(rows.clip(alpha), error, typical)
@@ -161,8 +162,8 @@ class ActiveSet:
         G, A = problem.G[rows], self._transposed[columns][:, rows].toarray()
         matrix = np.block([[G @ G.T, A.T], [A, np.zeros((len(columns), len(columns)))]])
         damping = np.r_[
-            problem.rows.softness[rows] + self._row_damping[rows],
-            np.full(len(columns), -self._column_damping),
+            problem.rows.softness[rows] + self._damping * self._row_damping[rows],
+            np.full(len(columns), -self._damping * self._column_damping),
         ]
         matrix[np.diag_indices(size)] += damping
         try:
@@ -187,23 +188,26 @@ class ActiveSet:
 
     def solve(self, budget: Budget) -> bool:
         """Refine until only rounding is left. False if the budget ran out on the way."""
-        problem, best, previous = self.problem, None, np.inf
+        problem, best, least = self.problem, None, np.inf
         for count in range(_PASSES):
             error = self.s - problem.rows.centre
             if count:
                 self._error = np.where(self.free, self._sloped_error(), np.clip(error, *self._range()))
             defect, imbalance = error - self._error, problem.cost - self._transposed @ self.alpha
             noise = self.rounding()
-            balance_noise = EPS * (abs(self._transposed) @ np.abs(self.alpha) + np.abs(problem.cost))
+            balance = abs(self._transposed) @ np.abs(self.alpha) + np.abs(problem.cost)
             worst = max(
                 ratio(np.abs(defect).max(), noise.max()),
-                ratio(np.abs(imbalance).max(initial=0), balance_noise.max(initial=0)),
+                ratio(np.abs(imbalance).max(initial=0), EPS * balance.max(initial=0)),
             )
-            if count and worst < previous:
-                best = (self.alpha.copy(), self.u.copy(), self.w.copy(), self.pieces.copy())
-            if count and (worst <= 1 or worst > previous / 2):
-                break
-            previous = worst if count else np.inf
+            if count:
+                stalled = worst > least / 2 and self._damping == _LEAST_DAMPING
+                if worst < least:
+                    best, least = (self.alpha.copy(), self.u.copy(), self.w.copy(), self.pieces.copy()), worst
+                if worst <= 1 or stalled:
+                    break
+            # Large defects with little damping give steps whose rounding hides which corner comes first.
+            self._damping = max(min(self._damping / 1e3, _MOST_DAMPING * EPS * worst), _LEAST_DAMPING)
             if not self._follow(defect, imbalance, 8 * noise, budget):
                 break
         if best is None:
@@ -215,7 +219,7 @@ class ActiveSet:
 
     def _follow(self, defect: Array, imbalance: Array, noise: Array, budget: Budget) -> bool:
         """Take the defects to zero along a straight line, turning corners on the way."""
-        problem = self.problem
+        problem, last = self.problem, -1
         while (step := self.step(defect[:, None], imbalance[:, None], budget)) is not None:
             d_alpha, d_u = step[0][:, 0], step[1][:, 0]
             d_w = problem.G.T @ d_alpha
@@ -228,7 +232,10 @@ class ActiveSet:
             # An overshoot that is only rounding turns no corner, or a degenerate row would turn for ever.
             slack = np.where(free, 8 * EPS * np.minimum(np.abs(self.alpha).max(), high - low), noise)
             lengths = np.where(np.abs(move) > room + slack, ratio(room, np.abs(move)), 1.0)
-            row = int(lengths.argmin())
+            # A row that has just turned can seem to turn straight back only through rounding.
+            if last >= 0 and room[last] == 0:
+                lengths[last] = 1
+            last = row = int(lengths.argmin())
             length = lengths[row]
 
             reached = np.clip(here + length * move, low, high)
