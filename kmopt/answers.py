@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 
 import cvxpy as cp
 import numpy as np
 
 from kmopt.certify import hints
-from kmopt.certify.bound import lower_bound
 from kmopt.certify.certificate import FEASIBILITY, GAP, Certificate, Condition
 from kmopt.certify.judge import Judgement, Multipliers
 from kmopt.diagnosis import NoOptimum
@@ -19,6 +17,28 @@ from kmopt.solution import Answer, Solution
 
 # In balanced units, the size below which a solver's entry may stand for an exact zero.
 _NEGLIGIBLE = 1e-8
+# What becomes of a solver's claim that there is no optimum, when kmopt cannot prove it.
+_UNPROVED = {
+    cp.INFEASIBLE: cp.INFEASIBLE_INACCURATE,
+    cp.INFEASIBLE_INACCURATE: cp.INFEASIBLE_INACCURATE,
+    cp.UNBOUNDED: cp.UNBOUNDED_INACCURATE,
+    cp.UNBOUNDED_INACCURATE: cp.UNBOUNDED_INACCURATE,
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Which solver gave an answer, and what it claimed."""
+
+    solver: str
+    form: str
+    status: str
+    iterations: int = 0
+    timed_out: bool = False
+
+    @property
+    def limited(self) -> bool:
+        return self.timed_out or self.status == cp.USER_LIMIT
 
 
 @dataclass(frozen=True)
@@ -30,9 +50,9 @@ class Candidate:
         return other is None or self.judgement.error < other.judgement.error
 
 
-def best_reading(reduction: Reduction, iterate: Iterate, tol: float) -> Candidate:
+def best_reading(reduction: Reduction, iterate: Iterate, tol: float, nearby: bool = False) -> Candidate:
     """Prefer the function that the multipliers prescribe, whose coefficients are the textbook's α."""
-    readings = _readings(reduction, iterate, tol)
+    readings = _readings(reduction, iterate, tol, nearby)
     best = next(readings)
     while best.judgement.error > tol / 100 and (other := next(readings, None)) is not None:
         if other.judgement.error < best.judgement.error / (10 if best.judgement.ok else 1):
@@ -40,7 +60,7 @@ def best_reading(reduction: Reduction, iterate: Iterate, tol: float) -> Candidat
     return best
 
 
-def _readings(reduction: Reduction, iterate: Iterate, tol: float) -> Iterator[Candidate]:
+def _readings(reduction: Reduction, iterate: Iterate, tol: float, nearby: bool) -> Iterator[Candidate]:
     balanced = reduction.balanced
 
     def judged(iterate: Iterate, from_multipliers: bool, multipliers: Multipliers) -> Candidate:
@@ -49,7 +69,7 @@ def _readings(reduction: Reduction, iterate: Iterate, tol: float) -> Iterator[Ca
         )
         return Candidate(Judgement(reduction, point, multipliers, tol), iterate)
 
-    multipliers = Multipliers(iterate.alpha, lower_bound(balanced, iterate.alpha))
+    multipliers = Multipliers.of(reduction, iterate.alpha, nearby)
     iterate = replace(iterate, alpha=multipliers.bound.alpha)
     yield judged(iterate, True, multipliers)
     if iterate.w:
@@ -62,13 +82,11 @@ def _readings(reduction: Reduction, iterate: Iterate, tol: float) -> Iterator[Ca
     u = u * (np.abs(u) > _NEGLIGIBLE * balanced.units.columns)
     cleaned = replace(balanced.restore(replace(scaled, w=w)), u=u)
     yield judged(cleaned, False, multipliers)
-    zero = np.zeros(len(iterate.alpha))
-    if (
-        np.abs(scaled.alpha).max() < np.sqrt(_NEGLIGIBLE)
-        or not np.isfinite(multipliers.bound.value)
-        or reduction.form.cones
-    ):
-        trivial = Multipliers(zero, lower_bound(balanced, zero))
+    # A bound near the trivial one, or none at all, may stand for exactly that.
+    gain = multipliers.bound.value - reduction.form.constant
+    if abs(gain) < np.sqrt(_NEGLIGIBLE) * balanced.units.objective or np.isinf(gain):
+        zero = np.zeros(len(iterate.alpha))
+        trivial = Multipliers.of(reduction, zero)
         yield judged(replace(cleaned, alpha=zero), False, trivial)
         yield judged(replace(iterate, alpha=zero), False, trivial)
 
@@ -88,49 +106,22 @@ def _shared_expansion(candidate: Candidate) -> SharedExpansion | None:
     )
 
 
-def solution_from(
-    candidate: Candidate, solver: str, form: str, solver_status: str, iterations: int
-) -> Solution:
+def solution_from(candidate: Candidate, source: Source) -> Solution:
     judgement = candidate.judgement
-    certificate, reduction = judgement.certificate, judgement.reduction
-    status = (
-        cp.OPTIMAL
-        if certificate.ok
-        else cp.USER_LIMIT
-        if solver_status == cp.USER_LIMIT
-        else cp.OPTIMAL_INACCURATE
-    )
-    return Solution(
-        status,
-        solver_status,
-        certificate.primal_value,
-        solver,
-        form,
-        iterations,
-        certificate,
-        _statement=reduction.statement,
-        _parameter_values=reduction.parameters,
-        _answer=Answer(judgement.point, judgement.duals, candidate.iterate, _shared_expansion(candidate)),
-    )
+    certificate = judgement.certificate
+    status = cp.OPTIMAL if certificate.ok else cp.USER_LIMIT if source.limited else cp.OPTIMAL_INACCURATE
+    shared = _shared_expansion(candidate)
+    answer = Answer(judgement.point, judgement.duals, candidate.iterate, shared, judgement.multipliers.nearby)
+    return _solution(judgement.reduction, status, source, certificate, answer)
 
 
 def solution_without_point(
-    reduction: Reduction,
-    proof: NoOptimum | None,
-    solver: str,
-    form: str,
-    solver_status: str,
-    iterations: int,
-    tol: float,
+    reduction: Reduction, proof: NoOptimum | None, source: Source, tol: float
 ) -> Solution:
     if proof is None:
-        unproved = {cp.INFEASIBLE: cp.INFEASIBLE_INACCURATE, cp.UNBOUNDED: cp.UNBOUNDED_INACCURATE}
-        status = unproved.get(
-            solver_status,
-            cp.SOLVER_ERROR if solver_status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) else solver_status,
-        )
+        status = cp.USER_LIMIT if source.limited else _UNPROVED.get(source.status, cp.SOLVER_ERROR)
         notes = [
-            f"{solver} gave no point (it reports {solver_status}), and kmopt has no proof that none exists."
+            f"{source.solver} gave no point (it reports {source.status}), and kmopt has no proof that none exists."
         ]
         notes += hints.about_failure(reduction)
         value, feasibility = np.nan, Condition(np.inf, tol)
@@ -138,16 +129,24 @@ def solution_without_point(
         status, notes = proof.status, [proof.explanation]
         value = reduction.statement.sense * (np.inf if status == cp.INFEASIBLE else -np.inf)
         feasibility = Condition(np.inf if status == cp.INFEASIBLE else 0.0, tol, proof.worst, proof.where)
-    conditions = MappingProxyType({FEASIBILITY: feasibility, GAP: Condition(np.inf, tol)})
+    conditions = {FEASIBILITY: feasibility, GAP: Condition(np.inf, tol)}
+    return _solution(
+        reduction, status, source, Certificate(value, value, np.inf, conditions, tuple(notes)), None
+    )
+
+
+def _solution(
+    reduction: Reduction, status: str, source: Source, certificate: Certificate, answer: Answer | None
+) -> Solution:
     return Solution(
         status,
-        solver_status,
-        float(value),
-        solver,
-        form,
-        iterations,
-        Certificate(float(value), float(value), np.inf, conditions, tuple(notes)),
+        source.status,
+        certificate.primal_value,
+        source.solver,
+        source.form,
+        source.iterations,
+        certificate,
         _statement=reduction.statement,
         _parameter_values=reduction.parameters,
-        _answer=None,
+        _answer=answer,
     )

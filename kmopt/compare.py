@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 from joblib import Parallel, delayed
 
-from kmopt.answers import best_reading, solution_from, solution_without_point
+from kmopt.answers import Source, best_reading, solution_from, solution_without_point
 from kmopt.arrays import as_count
 from kmopt.diagnosis import diagnose
 from kmopt.errors import InputError, KmoptError
@@ -174,15 +174,12 @@ def _row(reduction: Reduction, label: str, name: str, form: str, run: Run | str,
     version = backend_named(name).version if str(name).upper() in installed() else "-"
     if isinstance(run, str):
         return Row(label, version, form, cp.SOLVER_ERROR, cp.SOLVER_ERROR, note=run)
+    source = Source(name.upper(), form, run.status, run.iterations, run.timed_out)
     if run.iterate is None:
         proof = diagnose(reduction, Deadline()) if run.status in cp.settings.INF_OR_UNB else None
-        solution = solution_without_point(
-            reduction, proof, name.upper(), form, run.status, run.iterations, tol
-        )
+        solution = solution_without_point(reduction, proof, source, tol)
     else:
-        solution = solution_from(
-            best_reading(reduction, run.iterate, tol), name.upper(), form, run.status, run.iterations
-        )
+        solution = solution_from(best_reading(reduction, run.iterate, tol), source)
     # Some solvers take no time limit; one that overran it has not met it, whatever it found.
     status = cp.USER_LIMIT if run.timed_out else solution.status
     return Row(

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
-from kmopt.answers import Candidate, best_reading, solution_from, solution_without_point
+from kmopt.answers import Candidate, Source, best_reading, solution_from, solution_without_point
 from kmopt.arrays import as_scalar, as_vector
 from kmopt.diagnosis import diagnose
 from kmopt.errors import InputError
@@ -16,6 +16,7 @@ from kmopt.forms.form import Iterate
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.scaling import Balanced
 from kmopt.functions.unknown import Expansion
+from kmopt.nearby import for_nearby_data
 from kmopt.solution import Solution
 from kmopt.solvers.active_set import Budget
 from kmopt.solvers.auxiliary import finish_budget
@@ -27,7 +28,7 @@ from kmopt.solvers.session import DUAL, PRIMAL, Request, Run, Session
 # Solvers measure their residuals in their own way, so they are asked for this fraction of `tol`.
 ACCURACY = 1e-4
 # The finish needs only the right pieces from a first-order solver, whose last digits are its dearest.
-_ROUGH = 1e-5
+_ROUGH = 1e-3
 _TIGHTEST = 1e-7
 
 
@@ -42,6 +43,8 @@ class Settings:
     time_limit: float | None = None
     verbose: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
+    aim: float | None = None
+    """An error below `tol` that is worth further routes."""
 
     def __post_init__(self) -> None:
         if self.form not in (None, PRIMAL, DUAL):
@@ -63,49 +66,50 @@ def check_tolerance(tol: float) -> None:
 
 def solve(reduction: Reduction, session: Session, settings: Settings) -> Solution:
     """Try routes until one certifies. The statement's parameters must hold the reduction's values."""
-    deadline = Deadline(settings.time_limit)
+    deadline, tol = Deadline(settings.time_limit), settings.tol
     start = _warm_iterate(reduction, session, settings.warm_start)
-    best: tuple[Candidate, Request, Run] | None = None
+    best: Candidate | None = None
     iterations, diagnosed = 0, False
     for count, request in enumerate(_requests(reduction, settings, start is not None)):
         if request.backend.name == NATIVE:
             run = run_native(reduction.balanced, start, deadline, limited=settings.solver is None)
-            candidate = run.iterate and best_reading(reduction, run.iterate, settings.tol)
+            candidate = best_reading(reduction, run.iterate, tol) if run.iterate else None
         else:
-            # A retry gets units of its own, in place of those frozen for a sweep.
-            run = (session if count == 0 or request.warm else Session()).run(
-                reduction.balanced, request, deadline
-            )
-            candidate = _finished(reduction, run, settings.tol, deadline)
+            # Units frozen for a sweep may be why the first attempts failed, so the last ones get their own.
+            models = session if count < 2 else Session()
+            run = models.run(reduction.balanced, request, deadline)
+            candidate = _finished(reduction, run, tol, deadline)
         iterations += run.iterations
-        if candidate and candidate.beats(best and best[0]):
-            best = (candidate, request, run)
+        if best is None or (candidate and candidate.beats(best)):
+            best, source = candidate, Source(request.backend.name, request.form, run.status)
         if settings.verbose:
             outcome = f"certified to {candidate.judgement.error:.1e}" if candidate else "no point"
             print(f"kmopt: {request.backend.name} on the {request.form}: {run.status}, {outcome}")
-        if deadline.passed or (best and (best[0].judgement.ok or best[0].judgement.at_rounding_floor)):
+        if best and best.judgement.error <= (settings.aim or tol):
             break
-        if (
-            not diagnosed
-            and not (best and best[0].judgement.bracketed)
-            and (settings.solver or request.backend.name != NATIVE)
-        ):
+        if not (best and best.judgement.ok) and (candidate or count == 0) and reduction.interpolated.any():
+            if _beyond_floating_point(best) and (
+                near := for_nearby_data(reduction, run.iterate, tol, deadline)
+            ):
+                best = near
+                break
+        if deadline.passed or (best and best.judgement.at_rounding_floor):
+            break
+        gave_up = request.backend.name == NATIVE and settings.solver is None
+        if not (diagnosed or gave_up or (best and best.judgement.bracketed)):
             diagnosed = True
             if proof := diagnose(reduction, deadline):
-                return solution_without_point(
-                    reduction, proof, request.backend.name, request.form, run.status, iterations, settings.tol
-                )
+                return solution_without_point(reduction, proof, replace(source, iterations=iterations), tol)
+    source = replace(source, iterations=iterations, timed_out=deadline.passed)
     if best is None:
-        status = cp.USER_LIMIT if deadline.passed else run.status
-        return solution_without_point(
-            reduction, None, request.backend.name, request.form, status, iterations, settings.tol
-        )
-    candidate, request, run = best
-    session.last = candidate.iterate
-    solution = solution_from(candidate, request.backend.name, request.form, run.status, iterations)
-    return (
-        replace(solution, status=cp.USER_LIMIT) if deadline.passed and not solution.certificate else solution
-    )
+        return solution_without_point(reduction, None, source, tol)
+    session.last = best.iterate
+    return solution_from(best, source)
+
+
+def _beyond_floating_point(best: Candidate | None) -> bool:
+    """Whether the failure may lie with the conditioning, and not with a solver that stopped early."""
+    return best is None or best.judgement.uncertainty > best.judgement.tol * best.judgement.scale / 1e3
 
 
 def run_native(balanced: Balanced, start: Iterate | None, deadline: Deadline, limited: bool = False) -> Run:
@@ -157,9 +161,9 @@ def _accuracies(backend: Backend, settings: Settings, separable: bool) -> list[f
     if not backend.tolerances or settings.options.keys() >= set(backend.tolerances):
         return [usual]
     tighter = [_TIGHTEST * settings.tol] if settings.solver or backend.name == "CLARABEL" else []
-    rough = [_ROUGH] if separable and usual < _ROUGH else []
+    rough = [accuracy for accuracy in [_ROUGH if separable else 100 * usual] if accuracy > usual]
     # An interior-point method that breaks down on its last digits may still give the finish a start.
-    return [*rough, usual, *tighter] if backend.reuses_iterates else [usual, *tighter, *rough]
+    return [*rough, usual, *tighter] if backend.reuses_iterates and separable else [usual, *tighter, *rough]
 
 
 def _warm_iterate(reduction: Reduction, session: Session, warm_start: Any) -> Iterate | None:

@@ -26,6 +26,7 @@ class Answer:
     duals: Mapping[int, list[Array]]
     iterate: Iterate
     shared: SharedExpansion | None
+    nearby: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)

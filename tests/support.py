@@ -42,13 +42,14 @@ def quietly(solve, *args, **kwargs):
         return solve(*args, **kwargs)
 
 
-def plain_value(problem, solver="CLARABEL"):
-    """The optimum of a plain cvxpy problem, solved tightly."""
-    options = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10} if solver == "CLARABEL" else {}
+def plain_value(problem, solver=None):
+    """The optimum of a plain cvxpy problem, solved tightly. SCS steps in where Clarabel breaks down."""
+    clarabel = ("CLARABEL", dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-10))
+    path = [solver] if solver else [clarabel, ("SCS", {"eps_abs": 1e-10, "eps_rel": 1e-10})]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # parameters outside DPP, and digits beyond those compared
-        problem.solve(solver=solver, **options)
-    assert problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+        problem.solve(solver_path=path)
+    assert problem.status == cp.OPTIMAL
     return problem.value
 
 

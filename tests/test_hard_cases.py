@@ -49,7 +49,10 @@ def test_units(unit, solver):
 def test_small_right_hand_side(solver):
     x = grid(20)
     problem = k_dantzig(x, np.abs(x - 0.5), Gaussian(0.08), t=1e-4)
-    for solution in [quietly(problem.solve, solver), *(r.solution for r in km.compare(problem, [solver or "SCS"]).rows)]:
+    for solution in [
+        quietly(problem.solve, solver),
+        *(r.solution for r in km.compare(problem, [solver or "SCS"]).rows),
+    ]:
         assert solution.status != "optimal" or solution.value == pytest.approx(7.309456, rel=1e-6)
     assert problem.solve().value == pytest.approx(7.309456, rel=1e-6)
 
@@ -115,7 +118,9 @@ def test_no_norm_in_the_criterion(solver, expansion):
 def test_no_norm_is_certified_where_the_space_is_finite_or_the_fit_exact():
     X, y = sample(features=3)
     f = km.Function(Linear())
-    assert km.Problem(cp.Minimize(cp.sum_squares(f(X) - y))).solve().value == pytest.approx(np.linalg.lstsq(X, y)[1][0])
+    assert km.Problem(cp.Minimize(cp.sum_squares(f(X) - y))).solve().value == pytest.approx(
+        np.linalg.lstsq(X, y)[1][0]
+    )
     g = km.Function(km.kernels.Laplacian(0.5))
     assert km.Problem(cp.Minimize(cp.sum_squares(g(X) - y))).solve().value < 1e-25
 
@@ -144,7 +149,9 @@ def test_interpolation_beyond_floating_point(solver):
 
 @pytest.mark.parametrize("solver", [None, *SOLVERS])
 def test_repeated_sites_that_agree(solver):
-    assert interpolation([0, 1, 1, 2], [0, 1, 1, 0], Cubic()).solve(solver).predict([0.5]) == pytest.approx([0.6875])
+    assert interpolation([0, 1, 1, 2], [0, 1, 1, 0], Cubic()).solve(solver).predict([0.5]) == pytest.approx(
+        [0.6875]
+    )
 
 
 @pytest.mark.parametrize("form", FORMS)

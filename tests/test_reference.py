@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import kmopt as km
-from tests.support import CONIC_SOLVERS, CORE, FORMS, quietly, reference_cases, reference_data, reference_kernel
+from tests.support import (
+    CONIC_SOLVERS,
+    CORE,
+    FORMS,
+    quietly,
+    reference_cases,
+    reference_data,
+    reference_kernel,
+)
 
 CASES = reference_cases(*CORE)
 
@@ -13,7 +21,9 @@ def problem_of(case):
     keywords = dict(case["params"])
     if case["problem"] == "svr":
         keywords["epsilon"] = keywords.pop("t")
-    return getattr(km.formulations, case["problem"])(*reference_data(case), reference_kernel(case), **keywords)
+    return getattr(km.formulations, case["problem"])(
+        *reference_data(case), reference_kernel(case), **keywords
+    )
 
 
 def optimum(case):
@@ -27,7 +37,9 @@ def test_default_solve_matches_the_peer(name):
     expected, tolerance = case["expected"], case["tolerance"]
     assert solution.status == "optimal"
     assert solution.value == pytest.approx(expected["objective"], rel=tolerance["objective_rel"])
-    assert solution.predict(case["query"]) == pytest.approx(expected["predictions"], abs=tolerance["predictions_abs"])
+    assert solution.predict(case["query"]) == pytest.approx(
+        expected["predictions"], abs=tolerance["predictions_abs"]
+    )
     if "intercept" in expected:
         assert solution.offset == pytest.approx([expected["intercept"]], abs=tolerance["predictions_abs"])
 
@@ -56,7 +68,9 @@ def test_no_back_end_is_called_optimal_wrongly(name):
         "CLARABEL, 3 steps": ("CLARABEL", {"max_iter": 3}),
     }
     rows = km.compare(problem, time_limit=2).rows + km.compare(problem, sloppy).rows
-    solutions = [row.solution for row in rows if row.solution] + [quietly(problem.solve, "OSQP", form) for form in FORMS]
+    solutions = [row.solution for row in rows if row.solution] + [
+        quietly(problem.solve, "OSQP", form) for form in FORMS
+    ]
     assert {solution.status == "optimal" for solution in solutions} == {True, False}
     for solution in solutions:
         if solution.status == "optimal":

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from textwrap import fill
+from types import MappingProxyType
 
 FEASIBILITY = "primal feasibility"
 GAP = "gap"
@@ -31,12 +32,17 @@ class Certificate:
     dual_value: float
     gap: float
     """Relative to the larger of the two values, additive constants left out."""
-    conditions: Mapping[str, Condition]
+    _conditions: Mapping[str, Condition]
     hints: tuple[str, ...] = ()
     allowance: float = 0.0
     """The part of the absolute gap that the rounding of the data explains, and that `gap` leaves out."""
     distance: float | None = None
     """A bound on ‖f − f*‖, where the objective holds the squared norm of each function."""
+
+    @property
+    def conditions(self) -> Mapping[str, Condition]:
+        """Feasibility and the gap decide `ok`; the others explain it."""
+        return MappingProxyType(self._conditions)
 
     @property
     def ok(self) -> bool:

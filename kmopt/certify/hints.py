@@ -8,8 +8,6 @@ from kmopt.forms.form import Role
 from kmopt.forms.reduction import Reduction
 from kmopt.functions.unknown import Expansion, Function
 
-_ILL_CONDITIONED = 1e-10
-
 
 def about_statement(reduction: Reduction) -> list[str]:
     functions = reduction.statement.functions
@@ -29,8 +27,7 @@ def about_failure(reduction: Reduction) -> list[str]:
     equalities = np.flatnonzero(form.rows.hard & ~form.in_cone)
     for component in form.components:
         gram = component.gram
-        singular = gram.factor.rank < gram.freedom or gram.factor.smallest_pivot < _ILL_CONDITIONED
-        if gram.finite_dimensional or not singular:
+        if not gram.ill_conditioned:
             continue
         conditioning = (
             f"The Gram matrix of {gram.kernel!r} is ill-conditioned (numerical rank {gram.factor.rank} of "
@@ -49,28 +46,35 @@ def about_failure(reduction: Reduction) -> list[str]:
     return list(dict.fromkeys(hints))
 
 
-def about_nearby_data(reduction: Reduction, s: Array, alpha: Array, budget: float) -> list[str]:
-    """Whether removing the last small violations could cost more than `budget`."""
-    rows, form = reduction.pairing.rows, reduction.form
+def about_nearby_data(reduction: Reduction, s: Array, alpha: Array, budget: float | None) -> list[str]:
+    """Whether removing the last small violations could cost more than `budget`; None says that it could."""
+    rows = reduction.pairing.rows
     violation = rows.violation(s) * np.sign(s - rows.centre)
-    components = [form.components[m] for m in form.with_role(Role.SQUARED, Role.SHARED)]
-    if not components or np.abs(violation).max(initial=0) <= 8 * EPS * np.abs(rows.centre).max(initial=0):
-        return []
-    held = np.flatnonzero(rows.hard & ((violation != 0) | (alpha[: len(rows)] != 0)))
-    G = np.hstack([np.sqrt(component.gain) * component.G[held] for component in components])
-    # Directions weaker than this are lost in the rounding of the Gram matrix.
-    floor = EPS * np.max(np.sum(G**2, axis=1), initial=0)
-    if not floor or violation @ violation <= 2 * floor * budget:
-        return []
-    left, values, _ = np.linalg.svd(G, full_matrices=False)
-    seen = left.T @ violation[held]
-    unseen = violation[held] - left @ seen
-    if np.sum(seen**2 / np.maximum(values**2, floor)) + unseen @ unseen / floor <= 2 * budget:
+    if budget is not None and not _costly_to_remove(reduction, violation, alpha[: len(rows)], budget):
         return []
     return [
         f"This is the optimum for nearby data, within {np.abs(violation).max():.1e} of those given. The rest of "
         "the data lies along eigenvalues that rounding discards, so the exact optimum can be far larger."
     ]
+
+
+def _costly_to_remove(reduction: Reduction, violation: Array, alpha: Array, budget: float) -> bool:
+    rows, form = reduction.pairing.rows, reduction.form
+    components = [form.components[m] for m in form.with_role(Role.SQUARED, Role.SHARED)]
+    if not any(component.gram.ill_conditioned for component in components):
+        return False
+    if np.abs(violation).max(initial=0) <= 8 * EPS * np.abs(rows.centre).max(initial=0):
+        return False
+    held = np.flatnonzero(rows.hard & ((violation != 0) | (alpha != 0)))
+    G = np.hstack([np.sqrt(component.gain) * component.G[held] for component in components])
+    # Directions weaker than this are lost in the rounding of the Gram matrix.
+    floor = EPS * np.max(np.sum(G**2, axis=1), initial=0)
+    if not floor or violation @ violation <= 2 * floor * budget:
+        return False
+    left, values, _ = np.linalg.svd(G, full_matrices=False)
+    seen = left.T @ violation[held]
+    unseen = violation[held] - left @ seen
+    return bool(np.sum(seen**2 / np.maximum(values**2, floor)) + unseen @ unseen / floor > 2 * budget)
 
 
 def about_distance(distance: float, length: float) -> list[str]:

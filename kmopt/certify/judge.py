@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from types import MappingProxyType
 
 import numpy as np
 
 from kmopt.arrays import Array, ratio
 from kmopt.certify import hints
 from kmopt.certify.allowance import allowance
-from kmopt.certify.bound import Bound
+from kmopt.certify.bound import Bound, lower_bound
 from kmopt.certify.certificate import FEASIBILITY, GAP, Certificate, Condition
 from kmopt.certify.feasibility import feasibility
 from kmopt.certify.shares import Shares
@@ -28,6 +27,12 @@ class Multipliers:
 
     given: Array
     bound: Bound
+    nearby: bool = False
+    """Whether they are for the data that the point itself interpolates, in place of those given."""
+
+    @classmethod
+    def of(cls, reduction: Reduction, alpha: Array, nearby: bool = False) -> "Multipliers":
+        return cls(alpha, lower_bound(reduction.balanced, alpha), nearby)
 
 
 class Judgement:
@@ -36,38 +41,37 @@ class Judgement:
     The statement's parameters must hold the reduction's values while this is created.
     """
 
+    @np.errstate(all="ignore")
     def __init__(self, reduction: Reduction, point: Point, multipliers: Multipliers, tol: float) -> None:
         self.reduction, self.point, self.multipliers, self.tol = reduction, point, multipliers, tol
         statement, bound = reduction.statement, multipliers.bound
         lengths = statement.lengths(point.functions)
-        self.evaluate = point.evaluator({key: length.value for key, length in lengths.items()})
+        evaluate = point.evaluator({key: length.value for key, length in lengths.items()})
         cautious = point.evaluator({key: length.upper for key, length in lengths.items()})
         self.duals = reduction.lowering.constraint_multipliers(reduction.multipliers(bound.alpha))
+        self.feasibility = feasibility(reduction, point, cautious, self.duals, tol)
+        self._rows = reduction.row_values(evaluate)
 
-        with np.errstate(all="ignore"):
-            self.value = float(self.evaluate(statement.objective).item())
-            primal = float(self.evaluate.without_constants(statement.objective).item())
-            self.uncertainty = (
-                abs(cautious.without_constants(statement.objective).item() - primal) + bound.uncertainty
-            )
-            self.uncertainty += _side_condition_error(reduction, point, bound.alpha)
-            self.feasibility = feasibility(reduction, point, cautious, self.duals, tol)
-            self._rows = reduction.row_values(self.evaluate)
-            self.allowance = (
-                allowance(reduction, point, self.evaluate, *self._rows) if np.isfinite(primal) else 0.0
-            )
+        self.value = float(evaluate(statement.objective).item())
+        primal = float(evaluate.without_constants(statement.objective).item())
+        self.uncertainty = abs(cautious.without_constants(statement.objective).item() - primal)
+        self.uncertainty += bound.uncertainty + _side_condition_error(reduction, point, bound.alpha)
+        self.allowance = allowance(reduction, point, evaluate, *self._rows) if np.isfinite(primal) else 0.0
+        self.dual, penalty = bound.value, self.feasibility.penalty
+        if multipliers.nearby:
+            moved = np.flatnonzero(reduction.interpolated)
+            changes = bound.alpha[moved] * (self._rows[0] - reduction.pairing.rows.centre)[moved]
+            self.dual, penalty = self.dual + changes.sum(), max(penalty - np.abs(changes).sum(), 0)
 
         # The optimum lies between the bound and the value with its violations paid for.
-        excess, penalty = primal - bound.value, self.feasibility.penalty
-        distance = max(abs(excess), abs(excess + penalty), penalty)
-        self.absolute_gap = max(distance - self.allowance, 0) + self.uncertainty
-        inner = reduction.lowering.stated_constant - additive_constant(statement.objective)
-        self.scale = max(abs(primal), abs(bound.value))
+        excess = primal - self.dual
+        self.absolute_gap = max(max(abs(excess), abs(excess + penalty), penalty) - self.allowance, 0)
+        self.absolute_gap += self.uncertainty
         # Constants inside the terms can cancel them, as in Σ (max(|r|, ε) − ε); the smaller scale counts.
-        self.scale = min(
-            self.scale, max(abs(primal + inner), abs(bound.value + inner), _CANCELLATION * self.scale)
-        )
-        finite = np.isfinite([primal, bound.value, penalty, self.uncertainty]).all()
+        inner = reduction.lowering.stated_constant - additive_constant(statement.objective)
+        size = max(abs(primal), abs(self.dual))
+        self.scale = min(size, max(abs(primal + inner), abs(self.dual + inner), _CANCELLATION * size))
+        finite = np.isfinite([primal, self.dual, penalty, self.uncertainty]).all()
         self.gap = float(ratio(self.absolute_gap, self.scale)) if finite else np.inf
         self.error = max(self.gap, self.feasibility.condition.residual)
         """The least tolerance at which the point passes."""
@@ -103,37 +107,38 @@ class Judgement:
         elif bound.reason:
             conditions["dual feasibility"] = Condition(np.inf, tol)
 
-        notes = hints.about_statement(reduction)
-        distance = self._distance()
-        if self.ok:
-            notes += hints.about_nearby_data(reduction, self._rows[0], bound.alpha, tol * self.scale)
-            if distance is not None:
-                lengths = [
-                    c.gram.length(coef).value
-                    for c, coef in zip(reduction.form.components, coefs, strict=True)
-                ]
-                notes += hints.about_distance(distance, float(np.linalg.norm(lengths)))
-        else:
-            notes += [bound.reason] if bound.reason else []
-            if self.uncertainty > max(tol * self.scale / 4, self.absolute_gap / 100):
-                notes += hints.about_rounding(self.uncertainty / self.scale)
-            if (
-                bound.reason
-                or not self.feasibility.condition.ok
-                or self.feasibility.penalty > tol * self.scale
-                or (reduction.form.with_role(Role.FREE))
-            ):
-                notes += hints.about_failure(reduction)
-        sense = reduction.statement.sense
+        sense, distance = reduction.statement.sense, self._distance()
+        notes = hints.about_statement(reduction) + (
+            self._caveats(coefs, distance) if self.ok else self._reasons()
+        )
         return Certificate(
             sense * self.value,
-            sense * (bound.value + reduction.lowering.stated_constant),
+            float(sense * (self.dual + reduction.lowering.stated_constant)),
             self.gap,
-            MappingProxyType(conditions),
+            conditions,
             tuple(notes),
             self.allowance,
             distance,
         )
+
+    def _caveats(self, coefs: list[Array], distance: float | None) -> list[str]:
+        budget = None if self.multipliers.nearby else self.tol * self.scale
+        notes = hints.about_nearby_data(self.reduction, self._rows[0], self.multipliers.bound.alpha, budget)
+        if distance is not None:
+            pairs = zip(self.reduction.form.components, coefs, strict=True)
+            length = float(np.linalg.norm([component.gram.length(coef).value for component, coef in pairs]))
+            notes += hints.about_distance(distance, length)
+        return notes
+
+    def _reasons(self) -> list[str]:
+        reason, budget = self.multipliers.bound.reason, self.tol * self.scale
+        notes = [reason] if reason else []
+        if self.uncertainty > max(budget / 4, self.absolute_gap / 100):
+            notes += hints.about_rounding(self.uncertainty / self.scale)
+        violated = not self.feasibility.condition.ok or self.feasibility.penalty > budget
+        if violated or self.reduction.form.with_role(Role.FREE):
+            notes += hints.about_failure(self.reduction)
+        return notes
 
     def _distance(self) -> float | None:
         """The objective grows at least as ‖h − h*‖²/(2 gain) away from the optimum."""

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from kmopt import routes
-from kmopt.certify.bound import lower_bound
 from kmopt.certify.certificate import Certificate
 from kmopt.certify.judge import Judgement, Multipliers
 from kmopt.checking.claims import Claim, add_function, read_claim
@@ -65,9 +64,8 @@ def check(
     with statement.at(solution._parameter_values):
         reduction = Reduction(statement)
         if solution._statement is statement:
-            alpha = answer.iterate.alpha
             judgement = Judgement(
-                reduction, answer.point, Multipliers(alpha, lower_bound(reduction.balanced, alpha)), tol
+                reduction, answer.point, Multipliers.of(reduction, answer.iterate.alpha, answer.nearby), tol
             )
             if judgement.ok:
                 return judgement.certificate
@@ -95,9 +93,9 @@ def _claim_of(solution: Solution, statement: Statement) -> Claim:
 def judge_claim(reduction: Reduction, claim: Claim, tol: float) -> Certificate:
     reduction = _widened(reduction, claim)
     # The tighter the bound, the closer the gap is to the claim's true distance from the optimum.
-    solved = routes.solve(reduction, Session(), routes.Settings(tol=tol / 10))
+    solved = routes.solve(reduction, Session(), routes.Settings(tol=tol, aim=tol / 10))
     reference = solved._answer.iterate if solved._answer else Iterate.zero(reduction.form)
-    multipliers = Multipliers(reference.alpha, lower_bound(reduction.balanced, reference.alpha))
+    multipliers = Multipliers.of(reduction, reference.alpha, bool(solved._answer and solved._answer.nearby))
     best = None
     for point in completions(reduction, claim, reference):
         judgement = Judgement(reduction, point, multipliers, tol)

@@ -32,6 +32,11 @@ def _require_memory(form: Form) -> None:
     )
 
 
+def _squares(vector: Any) -> Any:
+    """‖vector‖². A solver without quadratic objectives does better with many small cones than with one."""
+    return cp.sum(cp.square(vector))
+
+
 def _G(m: int, form: Form) -> Array:
     return form.components[m].G
 
@@ -79,7 +84,7 @@ def primal_model(coefficients: Coefficients) -> Model:
     if len(curved := coefficients.where(lambda f: f.rows.softness > 0)):
         part = cp.Variable(len(curved))
         add_part(curved, times(coefficients(lambda f: np.sqrt(f.rows.softness[curved])), part))
-        costs.append(cp.sum_squares(part) / 2)
+        costs.append(_squares(part) / 2)
     for side in (1, -1):
         if len(rows := coefficients.where(partial(_has_cap, side))):
             part = cp.Variable(len(rows))
@@ -110,7 +115,7 @@ def primal_model(coefficients: Coefficients) -> Model:
         balance -= coefficients(partial(_G, m)) @ w
         costs.append(coefficients(partial(_cost_of_w, m)) @ w)
         if component.role is Role.SQUARED:
-            costs.append(coefficients(partial(_gain, m, -1), nonneg=True) * cp.sum_squares(w) / 2)
+            costs.append(coefficients(partial(_gain, m, -1), nonneg=True) * _squares(w) / 2)
         elif component.role is Role.SHARED:
             sizes[m] = cp.Variable()
             constraints.append(cp.SOC(coefficients(partial(_gain, m, 0.5)) * sizes[m], w))
@@ -154,7 +159,7 @@ def _row_terms(coefficients: Coefficients, rows: Indices, alpha: Any) -> tuple[l
         terms.append(-(coefficients(lambda f: f.rows.width[rows[wide]], nonneg=True) @ cp.abs(part(wide))))
     if len(soft := coefficients.where(lambda f: f.rows.softness[rows] > 0)):
         root = coefficients(lambda f: np.sqrt(f.rows.softness[rows[soft]]))
-        terms.append(-cp.sum_squares(times(root, part(soft))) / 2)
+        terms.append(-_squares(times(root, part(soft))) / 2)
     for side in (-1, 1):
         if len(capped := coefficients.where(lambda f, side=side: _has_cap(side, f)[rows])):  # type: ignore[misc]
             masked = times(coefficients(partial(_cap_mask, side, rows[capped])), part(capped))
@@ -204,7 +209,7 @@ def dual_model(coefficients: Coefficients, textbook: bool = False) -> Model:
         gain = coefficients(partial(_gain, m, 1), nonneg=True)
         readers[m] = partial(lambda expression: expression.value, gain * pull)
         if component.role is Role.SQUARED:
-            terms.append(-gain * cp.sum_squares(pull) / 2)
+            terms.append(-gain * _squares(pull) / 2)
         elif component.role is Role.SHARED:
             limits[m] = cp.SOC(coefficients(partial(_gain, m, -0.5)) * level, pull)
             constraints.append(limits[m])

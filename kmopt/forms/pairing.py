@@ -8,7 +8,10 @@ import scipy.sparse as sp
 from kmopt.arrays import EPS, Array, Indices
 from kmopt.forms.affine import Sparse, entry_rows
 from kmopt.forms.rows import Rows
+from kmopt.forms.scaling import median_logs
 from kmopt.forms.system import Ramps
+
+_LOPSIDED = 1e4
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,11 @@ class Pairing:
         return np.maximum(-alpha[self.row_of] / self.lead, 0)
 
 
-def pair_ramps(ramps: Ramps, value_columns: int) -> Pairing:
+def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices) -> Pairing:
     """The first `value_columns` columns are function values; a row on one of them has the factor 1.
 
     So a label or a weight ends up in the row's bounds, and its multiplier is the textbook's α.
+    `terms` labels the ramps that come from one atom or constraint.
     """
     ramps.matrix.sort_indices()
     lead = _leading_entries(ramps.matrix, value_columns)
@@ -39,7 +43,11 @@ def pair_ramps(ramps: Ramps, value_columns: int) -> Pairing:
     left, right = _candidates(directions, lead > 0, ramps)
     apart = knot[left] <= knot[right] + 4 * EPS * np.abs(knot[right])
     alike = np.abs(softness[left] - softness[right]) <= 4 * EPS * softness[left]
-    fits = apart & (alike | (cap[left] == 0) | (cap[right] == 0))
+    # A centre and a width cannot hold 1 ≤ s ≤ 10²⁰.
+    near, far = np.sort(np.abs([knot[left], knot[right]]), axis=0)
+    finest = 2.0 ** median_logs(terms, knot)[1].min(initial=1000)
+    precise = far <= _LOPSIDED * np.maximum(near, finest)
+    fits = apart & precise & (alike | (cap[left] == 0) | (cap[right] == 0))
     left, right = left[fits], right[fits]
 
     partner = np.arange(len(ramps))

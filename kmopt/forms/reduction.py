@@ -40,7 +40,7 @@ class Reduction:
         norm_columns = np.array([lowering.columns[norm.id] for norm in statement.norms], dtype=np.intp)
         self._system, self._penalties = system, _ = extract_penalties(system, norm_columns)
         value_count = sum(evaluation.size for evaluation in statement.evaluations)
-        self.pairing = pair_ramps(system.ramps, value_count)
+        self.pairing = pair_ramps(system.ramps, value_count, lowering.term_of[system.ramps.origin])
 
         self.pools = [
             pool_of(space, [self._penalties.roles[int(lowering.columns[norm.id])] for norm in space.norms])
@@ -88,6 +88,19 @@ class Reduction:
             and np.array_equal(c.cost, first.cost)
             for c in components
         )
+
+    @cached_property
+    def interpolated(self) -> Mask:
+        """The stated equalities on functions whose Gram matrix is numerically singular."""
+        rows, paired = self.form.rows, len(self.pairing.rows)
+        mask = np.zeros(len(rows), dtype=bool)
+        for m in self.form.with_role(Role.SQUARED, Role.SHARED):
+            if self.form.components[m].gram.ill_conditioned:
+                mask |= np.diff(self.form.components[m].B.indptr) > 0
+        mask &= rows.hard & np.isinf(rows.lower) & np.isinf(rows.upper) & (rows.width == 0)
+        mask[:paired] &= ~self.lowering.is_foreign[self.pairing.origin]
+        mask[paired:] = False
+        return mask
 
     def _value_columns(self, function: Unknown) -> Indices:
         evaluations = self.statement.layouts[function].evaluations

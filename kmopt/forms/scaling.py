@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
-from kmopt.arrays import EPS, Array, Indices
+from kmopt.arrays import EPS, Array, Indices, Mask
 from kmopt.forms.affine import Sparse, entry_rows, scaled
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.form import Form, Iterate, Role
@@ -17,6 +17,9 @@ from kmopt.forms.rows import Rows
 # solution, and the objective's weights must absorb ratios, such as C, that no units can remove.
 _MATRIX, _DATA, _BOUND, _OBJECTIVE = 100.0, 30.0, 3.0, 1.0
 _MOST_FITTED_COLUMNS = 500
+# A number within this many powers of two of 1 troubles no solver.
+_HARMLESS = 3.0
+_REWEIGHTINGS = 10
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,9 @@ class Balanced:
         self.original = original
         self.shift, centre = _fit_by_free_columns(original)
         centred = replace(original, rows=replace(original.rows, centre=centre))
-        self.units = units = units or _natural_units(centred)
+        self.units = units = units or _natural_units(
+            centred, 8 * EPS * np.abs(original.rows.centre - centre).max()
+        )
         self.constant = original.constant + original.cost @ self.shift
         """What the original's value adds to `units.objective` times this form's."""
         rows, price = centred.rows, units.rows / units.objective
@@ -83,6 +88,13 @@ class Balanced:
         return Iterate(alpha, (iterate.u - self.shift) / units.columns, w, iterate.shares)
 
 
+def _is_bound(form: Form) -> Mask:
+    """The inequalities that the user stated. Unlike data, their bounds may lie far from the solution."""
+    rows = form.rows
+    inequality = rows.hard & ((rows.lower == 0) | (rows.upper == 0) | (rows.width > 0))
+    return inequality & (np.diff(form.A[:, form.auxiliary].indptr) == 0)
+
+
 def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
     """The least-squares fit of the rows' centres by columns without a row of their own, and the residual."""
     rows, shift = form.rows, np.zeros(len(form.cost))
@@ -91,24 +103,24 @@ def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
         return shift, rows.centre
     A = form.A[:, free]
     touched = (np.diff(A.indptr) > 0) & (rows.lower < rows.upper)
-    # A one-sided row may be a bound that lies far from the data.
-    two_sided = touched & (rows.lower < 0) & (rows.upper > 0)
-    used = np.flatnonzero(two_sided if two_sided.any() else touched & ~rows.hard)
+    data = touched & ~_is_bound(form)
+    used = np.flatnonzero(data if data.any() else touched & (rows.width > 0))
+    if not len(used):
+        return shift, rows.centre
     block = A[used].toarray()
-    sizes = np.abs(block).max(axis=0, initial=0)
+    sizes = np.abs(block).max(axis=0)
     sizes[sizes == 0] = 1
-    if len(used):
-        for _ in range(2):  # the second pass recovers the last digits
-            shift[free] += (
-                np.linalg.lstsq(block / sizes, rows.centre[used] - block @ shift[free], 1e-6)[0] / sizes
-            )
+    for _ in range(2):  # the second pass recovers the last digits
+        shift[free] += (
+            np.linalg.lstsq(block / sizes, rows.centre[used] - block @ shift[free], 1e-6)[0] / sizes
+        )
     centre = rows.centre - A @ shift[free]
-    if np.abs(centre[used]).max(initial=0) <= 8 * EPS * np.abs(rows.centre[used]).max(initial=0):
-        centre[used] = 0  # only rounding is left, which must not set the units
+    if np.abs(centre[used]).max() <= 8 * EPS * np.abs(rows.centre[used]).max():
+        centre[used] = 0  # the fit is exact, and its rounding must not pass for data
     return shift, centre
 
 
-def _median_logs(labels: Indices, values: Array) -> tuple[Indices, Array]:
+def median_logs(labels: Indices, values: Array) -> tuple[Indices, Array]:
     """The labels that have finite nonzero values, and log₂ of the median magnitude for each."""
     useful = np.isfinite(values) & (values != 0)
     labels, values = labels[useful], np.abs(values[useful])
@@ -132,27 +144,41 @@ class _Equations:
         self.count = 0
         self.entries: list[Array] = []
         self.targets: list[Array] = []
+        self.weights: list[Array] = []
 
     def add(self, weight: float, target: Any, *terms: tuple[float, Any]) -> None:
         """Ask that Σ factor · unknown = target."""
         target, *unknowns = np.broadcast_arrays(np.atleast_1d(target), *(unknown for _, unknown in terms))
         numbers = self.count + np.arange(len(target))
         self.count += len(target)
-        self.targets.append(weight * target)
+        self.targets.append(target)
+        self.weights.append(np.full(len(target), weight))
         for (factor, _), unknown in zip(terms, unknowns, strict=True):
-            self.entries.append(np.array([np.full(len(target), weight * factor), numbers, unknown]))
+            self.entries.append(np.array([np.full(len(target), factor), numbers, unknown]))
 
     def solve(self) -> Array:
+        """Reweighted towards least absolute deviations, so that one stray number cannot drag all the units."""
         values, rows, columns = np.hstack(self.entries)
-        matrix = sp.csc_array((values, (rows.astype(int), columns.astype(int))), (self.count, self.unknowns))
-        normal = matrix.T @ matrix + 1e-7 * sp.eye_array(self.unknowns)
-        return np.clip(
-            np.atleast_1d(spsolve(normal.tocsc(), matrix.T @ np.concatenate(self.targets))), -400, 400
-        )
+        matrix = sp.csr_array((values, (rows.astype(int), columns.astype(int))), (self.count, self.unknowns))
+        target, stated = np.concatenate(self.targets), np.concatenate(self.weights) ** 2
+        weights, small = stated, self.unknowns <= 200
+        ridge = 1e-7 * (np.eye(self.unknowns) if small else sp.eye_array(self.unknowns))
+        matrix = matrix.toarray() if small else matrix
+        for _ in range(_REWEIGHTINGS):
+            weighted = matrix.T * weights
+            logs = (np.linalg.solve if small else spsolve)(weighted @ matrix + ridge, weighted @ target)
+            misfit = np.abs(matrix @ logs - target)
+            if (misfit[stated > _OBJECTIVE**2] <= _HARMLESS).all():
+                break
+            weights = stated / np.where(stated > _OBJECTIVE**2, np.maximum(misfit / _HARMLESS, 1), 1)
+        return np.clip(logs, -400, 400)
 
 
-def _natural_units(form: Form) -> Units:
-    """Units that change with those of the data, so that the balanced form does not."""
+def _natural_units(form: Form, rounding: float) -> Units:
+    """Units that change with those of the data, so that the balanced form does not.
+
+    Centres below `rounding` are what is left of an exact fit.
+    """
     rows, blocks = form.rows, form.row_blocks
     first_column = int(blocks.max()) + 1
     columns = first_column + form.column_blocks
@@ -161,12 +187,12 @@ def _natural_units(form: Form) -> Units:
     equations = _Equations(objective + 1)
 
     row, column, size = _largest_by_block(form.A, columns)
-    pairs, logs = _median_logs(blocks[row] * objective + column, size)
+    pairs, logs = median_logs(blocks[row] * objective + column, size)
     equations.add(_MATRIX, logs, (1, pairs // objective), (-1, pairs % objective))
-    found, logs = _median_logs(columns, form.cost)
+    found, logs = median_logs(columns, form.cost)
     equations.add(_OBJECTIVE, logs, (1, objective), (-1, found))
     for component, unit in zip(form.components, components, strict=True):
-        found, logs = _median_logs(blocks, abs(component.B) @ component.gram.sizes)
+        found, logs = median_logs(blocks, abs(component.B) @ component.gram.sizes)
         equations.add(_MATRIX, logs, (1, found), (-1, unit))
         if component.role in (Role.SQUARED, Role.SHARED):
             equations.add(_OBJECTIVE, np.log2(component.gain), (2, unit), (-1, objective))
@@ -175,20 +201,22 @@ def _natural_units(form: Form) -> Units:
         if cost := np.abs(component.cost * component.gram.sizes).max(initial=0):
             equations.add(_OBJECTIVE, np.log2(cost), (1, objective), (-1, unit))
 
-    is_bound = rows.hard & ((rows.lower == 0) | (rows.upper == 0) | (rows.width > 0))
+    is_bound = _is_bound(form)
     for cones in form.cones:
         if isinstance(cones, QuadraticCones):
             p, q, x = blocks[cones.rows[:, :3]].T
             equations.add(_MATRIX, 0.0, (1, p), (1, q), (-2, x))
             is_bound[cones.rows[:, :2]] = True
-    size = np.where(rows.lower < rows.upper, np.abs(rows.centre) + rows.width, 0)
+    size = np.where(
+        rows.lower < rows.upper, np.abs(rows.centre) * (np.abs(rows.centre) > rounding) + rows.width, 0
+    )
     for weight, chosen in [(_DATA, ~is_bound), (_BOUND, is_bound)]:
-        found, logs = _median_logs(blocks[chosen], size[chosen])
+        found, logs = median_logs(blocks[chosen], size[chosen])
         equations.add(weight, logs, (1, found))
     slopes = np.nan_to_num(np.array([-rows.lower, rows.upper]), posinf=0).max(axis=0)
-    found, logs = _median_logs(blocks, np.where(rows.softness == 0, slopes, 0))
+    found, logs = median_logs(blocks, np.where(rows.softness == 0, slopes, 0))
     equations.add(_OBJECTIVE, logs, (1, objective), (-1, found))
-    found, logs = _median_logs(blocks, rows.softness)
+    found, logs = median_logs(blocks, rows.softness)
     equations.add(_OBJECTIVE, logs, (2, found), (-1, objective))
 
     logs = equations.solve()

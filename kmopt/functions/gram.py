@@ -108,6 +108,12 @@ class Gram:
             return False
         return self.factor.rank == self._dimension and self.factor.smallest_pivot > _TRUSTED_PIVOT
 
+    @property
+    def ill_conditioned(self) -> bool:
+        """Whether some functions of the space are lost, or nearly lost, in the matrix's rounding."""
+        weak = self.factor.rank < self.freedom or self.factor.smallest_pivot < _TRUSTED_PIVOT
+        return weak and not self.finite_dimensional
+
     def length(self, coef: Array) -> Length:
         """‖Σ coef_i k_i‖, for coefficients that may be huge and cancel."""
         sites = self.functionals.sites

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given
+from hypothesis import assume, given
 
 import kmopt as km
 from kmopt.kernels import Cubic, Gaussian, Laplacian
@@ -168,6 +168,8 @@ def test_multipliers_are_cvxpys(constraint, form):
 def test_random_compositions(seed):
     random = np.random.default_rng(seed)
     choices = [random.choice(list(options)) for options in (LOSSES, LOSSES, PENALTIES, CONSTRAINTS)]
+    # A ball this small leaves some of the constraints no room.
+    assume(choices[2] != "ball around a known function")
     problem, expected = assert_agrees(choices)
     assert plain_value(problem.primal()) == pytest.approx(expected, rel=1e-5)
     assert plain_value(problem.dual()) == pytest.approx(expected, rel=1e-5)
@@ -185,11 +187,17 @@ def plain_problems():
         "entropy": (cp.Maximize(cp.sum(cp.entr(x))), [cp.sum(x) == 1, A[0] @ x >= 0.1]),
         "precision matrix": (cp.Maximize(cp.log_det(M) - cp.trace(S @ M) - cp.sum(cp.abs(M)) / 10), []),
         "semidefinite": (cp.Minimize(cp.sum_squares(D - (S - np.eye(3)))), [D >> 0]),
-        "matrices": (cp.Minimize(cp.sum_squares((A @ Z) @ S[:2] - A[:, :3]) + cp.sum(cp.max(Z.T, axis=0))), []),
+        "matrices": (
+            cp.Minimize(cp.sum_squares((A @ Z) @ S[:2] - A[:, :3]) + cp.sum(cp.max(Z.T, axis=0))),
+            [],
+        ),
         "geometric mean": (cp.Maximize(cp.geo_mean(x)), [np.abs(A) @ x <= 1]),
         "power cone": (cp.Maximize(x[2] - x[0] / 9), [cp.PowCone3D(x[0], x[1], x[2], 0.3), x[1] <= 2]),
         "exponential cone": (cp.Minimize(x[2] - 2 * x[0]), [cp.ExpCone(x[0], x[1], x[2]), x[1] == 1]),
-        "kronecker": (cp.Minimize(cp.sum_squares(cp.kron(S[:2, :1], Z) - A[:, :2]) + cp.norm1(cp.diag(Z[:2]))), []),
+        "kronecker": (
+            cp.Minimize(cp.sum_squares(cp.kron(S[:2, :1], Z) - A[:, :2]) + cp.norm1(cp.diag(Z[:2]))),
+            [],
+        ),
     }
 
 
@@ -205,6 +213,8 @@ def test_a_problem_need_hold_no_function(name, form):
 def test_a_norm_of_conditionally_positive_functions_ignores_their_lines():
     f, g = km.Function(Cubic()), km.Function(Cubic())
     fit = cp.sum_squares(f(X) - Y) + cp.sum_squares(g(X) - (Y + 5 - 3 * X[:, 0]))
-    solution = km.Problem(cp.Minimize(fit + km.sqnorm(f) / 1e3 + km.sqnorm(g) / 1e3 + km.sqnorm(f - g))).solve()
+    solution = km.Problem(
+        cp.Minimize(fit + km.sqnorm(f) / 1e3 + km.sqnorm(g) / 1e3 + km.sqnorm(f - g))
+    ).solve()
     assert solution[g](GRID) - solution[f](GRID) == pytest.approx(5 - 3 * GRID[:, 0])
     assert solution[km.norm(f - g)] == pytest.approx(0, abs=1e-6)

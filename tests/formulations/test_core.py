@@ -8,7 +8,17 @@ from hypothesis import given
 import kmopt as km
 from kmopt import formulations
 from kmopt.kernels import Gaussian, Laplacian, Linear
-from tests.support import CONIC_SOLVERS, CORE, FORMS, core_arguments, failing, plain_value, sample, seeded, seeds
+from tests.support import (
+    CONIC_SOLVERS,
+    CORE,
+    FORMS,
+    core_arguments,
+    failing,
+    plain_value,
+    sample,
+    seeded,
+    seeds,
+)
 
 QUERY = np.random.default_rng(1).uniform(size=(7, 2))
 IN_RKHS = [name for name in CORE if not name.startswith("k_")]

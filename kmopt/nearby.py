@@ -1,0 +1,43 @@
+"""The last resort for equalities on a numerically singular Gram matrix: the optimum for data within `tol`.
+
+The exact optimum then depends on digits that the Gram matrix does not have. A little smoothing
+gives a function that is exactly optimal for its own values, which differ from the data by less
+than `tol`. Its certificate says so.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kmopt.answers import Candidate, best_reading
+from kmopt.forms.form import Iterate
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.scaling import Balanced
+from kmopt.solvers.auxiliary import finish_budget
+from kmopt.solvers.deadline import Deadline
+from kmopt.solvers.finish import finish
+
+# Fractions of the Gram matrix's diagonal, from the closest fit to the smallest coefficients.
+_SMOOTHING = 10.0 ** np.arange(-14, -7)
+
+
+def for_nearby_data(
+    reduction: Reduction, start: Iterate | None, tol: float, deadline: Deadline
+) -> Candidate | None:
+    form, rows = reduction.form, reduction.form.rows
+    movable = reduction.interpolated
+    if not form.separable or not movable.any():
+        return None
+    diagonal = sum(c.gain * (abs(c.B) @ c.gram.sizes) ** 2 for c in form.components)
+    for smoothing in _SMOOTHING:
+        softened = replace(form, rows=replace(rows, softness=rows.softness + smoothing * diagonal * movable))
+        balanced = Balanced(softened, reduction.balanced.units)
+        start = finish(balanced, start or Iterate.zero(form), finish_budget(form, deadline))
+        if start is None:
+            return None
+        candidate = best_reading(reduction, start, tol, nearby=True)
+        if candidate.judgement.ok:
+            return candidate
+        if not candidate.judgement.feasibility.condition.ok:
+            return None
+    return None
