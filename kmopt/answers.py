@@ -64,9 +64,7 @@ def _readings(reduction: Reduction, iterate: Iterate, tol: float, nearby: bool) 
     balanced = reduction.balanced
 
     def judged(iterate: Iterate, from_multipliers: bool, multipliers: Multipliers) -> Candidate:
-        point = reduction.point(
-            reduction.component_coefs(iterate, from_multipliers), iterate.u, iterate.shares
-        )
+        point = reduction.point(reduction.component_coefs(iterate, from_multipliers), iterate.u, iterate.shares)
         return Candidate(Judgement(reduction, point, multipliers, tol), iterate)
 
     multipliers = Multipliers.of(reduction, iterate.alpha, nearby)
@@ -101,9 +99,7 @@ def _shared_expansion(candidate: Candidate) -> SharedExpansion | None:
     gains = np.array([component.gain for component in components])
     weights = iterate.shares * gains
     total = weights.sum()
-    return SharedExpansion(
-        total * components[0].pull(iterate.alpha), dict(zip(fits, weights / total, strict=True))
-    )
+    return SharedExpansion(total * components[0].pull(iterate.alpha), dict(zip(fits, weights / total, strict=True)))
 
 
 def solution_from(candidate: Candidate, source: Source) -> Solution:
@@ -115,9 +111,7 @@ def solution_from(candidate: Candidate, source: Source) -> Solution:
     return _solution(judgement.reduction, status, source, certificate, answer)
 
 
-def solution_without_point(
-    reduction: Reduction, proof: NoOptimum | None, source: Source, tol: float
-) -> Solution:
+def solution_without_point(reduction: Reduction, proof: NoOptimum | None, source: Source, tol: float) -> Solution:
     if proof is None:
         status = cp.USER_LIMIT if source.limited else _UNPROVED.get(source.status, cp.SOLVER_ERROR)
         notes = [
@@ -130,9 +124,7 @@ def solution_without_point(
         value = reduction.statement.sense * (np.inf if status == cp.INFEASIBLE else -np.inf)
         feasibility = Condition(np.inf if status == cp.INFEASIBLE else 0.0, tol, proof.worst, proof.where)
     conditions = {FEASIBILITY: feasibility, GAP: Condition(np.inf, tol)}
-    return _solution(
-        reduction, status, source, Certificate(value, value, np.inf, conditions, tuple(notes)), None
-    )
+    return _solution(reduction, status, source, Certificate(value, value, np.inf, conditions, tuple(notes)), None)
 
 
 def _solution(

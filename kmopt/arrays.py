@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kmopt.errors import InputError
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
@@ -85,8 +85,7 @@ def require_memory(entries: float, what: str, way_out: str = "use fewer rows or 
     needed = 8 * entries
     if needed > 1e8 and needed > (available := psutil.virtual_memory().available):
         raise InputError(
-            f"{what} needs about {needed / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB is free; "
-            f"{way_out}."
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB is free; {way_out}."
         )
 
 

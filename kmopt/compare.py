@@ -75,9 +75,7 @@ class Comparison:
             "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True))
             for line in table
         ]
-        return "\n".join(
-            lines + list(dict.fromkeys(f"{row.solver}: {row.note}" for row in self.rows if row.note))
-        )
+        return "\n".join(lines + list(dict.fromkeys(f"{row.solver}: {row.note}" for row in self.rows if row.note)))
 
 
 def compare(
@@ -103,6 +101,8 @@ def compare(
     if not isinstance(problem, Problem):
         raise InputError(f"problem is a {type(problem).__name__}; pass a km.Problem.")
     forms = [forms] if isinstance(forms, str) else list(forms)
+    if not forms:
+        raise InputError("forms is empty; pass 'primal', 'dual' or both.")
     for form in forms:
         Settings(form=form or "", tol=tol, time_limit=time_limit)
     repeats = as_count(repeats, "repeats", least=1)
@@ -130,16 +130,12 @@ def compare(
 
 def _entries(solvers: Any, reduction: Reduction) -> dict[str, tuple[str, Mapping[str, Any]]]:
     if solvers is None:
-        solvers = [
-            n for n in installed() if n not in (NATIVE, *_INTEGER_FRONTS) and can_take(n, reduction.form)
-        ]
+        solvers = [n for n in installed() if n not in (NATIVE, *_INTEGER_FRONTS) and can_take(n, reduction.form)]
     if not isinstance(solvers, Mapping):
         return {str(name): (name, {}) for name in ([solvers] if isinstance(solvers, str) else solvers)}
     for label, entry in solvers.items():
         if not (isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], Mapping)):
-            raise InputError(
-                f"solvers[{label!r}] is {entry!r}; pass a pair such as ('SCS', {{'max_iters': 100}})."
-            )
+            raise InputError(f"solvers[{label!r}] is {entry!r}; pass a pair such as ('SCS', {{'max_iters': 100}}).")
     return {str(label): (name, options) for label, (name, options) in solvers.items()}
 
 

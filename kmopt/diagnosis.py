@@ -57,9 +57,7 @@ def _least_violation(form: Form) -> Form:
     columns = [c.B @ free_directions(c) for c in form.components if c.role is not Role.BOUNDED]
     A = sp.hstack([form.A, *columns], format="csr")
     extra = A.shape[1] - form.A.shape[1]
-    lower, upper = (
-        np.where(rows.hard & np.isinf(side), np.sign(side), 0.0) for side in (rows.lower, rows.upper)
-    )
+    lower, upper = (np.where(rows.hard & np.isinf(side), np.sign(side), 0.0) for side in (rows.lower, rows.upper))
     return replace(
         form,
         components=tuple(replace(form.components[m], cost=0 * form.components[m].cost) for m in bounded),
@@ -79,8 +77,7 @@ def _conflict(reduction: Reduction, weights: np.ndarray) -> NoOptimum:
         node, entry = reduction.describe_row(row)
         entries.setdefault(reduction.statement.labels.get(node.id) or brief(node), []).append(entry)
     places = [
-        f"row{'s' * (len(rows) > 1)} {' and '.join(map(str, rows))} of {where}"
-        for where, rows in entries.items()
+        f"row{'s' * (len(rows) > 1)} {' and '.join(map(str, rows))} of {where}" for where, rows in entries.items()
     ]
     where, rows = next(iter(entries.items()), ("", []))
     among = f" The conflict involves {', and '.join(places)}." if places else ""
@@ -94,8 +91,7 @@ def _descends_for_ever(form: Form, deadline: Deadline) -> bool:
     columns = [c.B @ free_directions(c) for c in kept if c.role is Role.FREE and c.gram.factor.rank]
     costs = [free_directions(c).T @ c.cost for c in kept if c.role is Role.FREE and c.gram.factor.rank]
     if any(
-        c.role is Role.FREE and not (c.gram.finite_dimensional or c.gram.kernel.strictly_positive)
-        for c in kept
+        c.role is Role.FREE and not (c.gram.finite_dimensional or c.gram.kernel.strictly_positive) for c in kept
     ):
         return False
     A, cost = sp.hstack([form.A, *columns], format="csr"), np.concatenate([form.cost, *costs])
@@ -130,6 +126,5 @@ def _descends_for_ever(form: Form, deadline: Deadline) -> bool:
     gain = cost @ ray.u + sum(c.cost @ (c.gram.L @ w) for c, w in zip(components, ray.w, strict=True))
     violation = directions.rows.violation(s)[~directions.in_cone].max()
     return bool(
-        gain + directions.rows.loss(s).sum() < -1e3 * _SIGNIFICANT * abs(gain) - _SIGNIFICANT
-        and violation < 1e-12
+        gain + directions.rows.loss(s).sum() < -1e3 * _SIGNIFICANT * abs(gain) - _SIGNIFICANT and violation < 1e-12
     )

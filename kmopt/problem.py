@@ -11,6 +11,7 @@ from kmopt.errors import NotCertifiedWarning
 from kmopt.forms.exports import export_dual, export_primal
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
+from kmopt.functions.placeholders import Placeholder
 from kmopt.parametric.sweep import sweep
 from kmopt.solution import Solution
 from kmopt.solvers.session import Session
@@ -141,7 +142,8 @@ class Problem:
         lengths = statement.lengths(answer.point.functions) if answer else {}
         evaluate = answer and answer.point.evaluator({key: length.value for key, length in lengths.items()})
         for variable in [*statement.variables, *statement.evaluations, *statement.norms]:
-            variable.save_value(evaluate(variable).copy() if evaluate else None)
+            save = variable.publish if isinstance(variable, Placeholder) else variable.save_value
+            save(evaluate(variable).copy() if evaluate else None)
         for constraint in statement.stated_constraints:
             for position, dual in enumerate(constraint.dual_variables):
                 dual.save_value(answer.duals[constraint.id][position].copy() if answer else None)

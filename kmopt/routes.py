@@ -87,12 +87,9 @@ def solve(reduction: Reduction, session: Session, settings: Settings) -> Solutio
             print(f"kmopt: {request.backend.name} on the {request.form}: {run.status}, {outcome}")
         if best and best.judgement.error <= (settings.aim or tol):
             break
-        if not (best and best.judgement.ok) and (candidate or count == 0) and reduction.interpolated.any():
-            if _beyond_floating_point(best) and (
-                near := for_nearby_data(reduction, run.iterate, tol, deadline)
-            ):
-                best = near
-                break
+        if _beyond_floating_point(best) and (near := for_nearby_data(reduction, run.iterate, tol, deadline)):
+            best, source = near, Source(request.backend.name, request.form, run.status)
+            break
         if deadline.passed or (best and best.judgement.at_rounding_floor):
             break
         gave_up = request.backend.name == NATIVE and settings.solver is None
@@ -109,7 +106,10 @@ def solve(reduction: Reduction, session: Session, settings: Settings) -> Solutio
 
 def _beyond_floating_point(best: Candidate | None) -> bool:
     """Whether the failure may lie with the conditioning, and not with a solver that stopped early."""
-    return best is None or best.judgement.uncertainty > best.judgement.tol * best.judgement.scale / 1e3
+    if best is None:
+        return True
+    judgement = best.judgement
+    return not judgement.ok and judgement.uncertainty > judgement.tol * judgement.scale / 1e3
 
 
 def run_native(balanced: Balanced, start: Iterate | None, deadline: Deadline, limited: bool = False) -> Run:
@@ -140,13 +140,12 @@ def _finished(reduction: Reduction, run: Run, tol: float, deadline: Deadline) ->
 def _requests(reduction: Reduction, settings: Settings, has_start: bool) -> Iterator[Request]:
     form = reduction.form
     if settings.solver is not None:
-        backends = [backend_named(settings.solver)]
-        require_capable(backends[0], form)
+        require_capable(backend_named(settings.solver), form)
+        order = [settings.solver.upper()]
     else:
         order = [NATIVE] * (has_start and settings.form is None) + ["CLARABEL"]
         order += ["HIGHS"] * (not needs(form)) + ["ECOS"] + [NATIVE] * (not has_start) + ["SCS"]
-        backends = (backend_named(name) for name in order if name in installed() and can_take(name, form))
-    for backend in backends:
+    for backend in (backend_named(name) for name in order if name in installed() and can_take(name, form)):
         if backend.name == NATIVE:
             yield Request(backend, settings.form or DUAL, 0.0)
             continue
@@ -175,9 +174,7 @@ def _warm_iterate(reduction: Reduction, session: Session, warm_start: Any) -> It
             return None
         iterate = warm_start._answer.iterate
         if (len(iterate.alpha), len(iterate.u), len(iterate.w)) != (*form.A.shape, len(form.components)):
-            raise InputError(
-                "warm_start is a solution of a problem of another shape; pass True or False instead."
-            )
+            raise InputError("warm_start is a solution of a problem of another shape; pass True or False instead.")
         return Iterate.prescribed(form, iterate.alpha, iterate.u, iterate.shares)
     return _iterate_near(reduction, warm_start)
 
@@ -186,12 +183,8 @@ def _iterate_near(reduction: Reduction, coef: Any) -> Iterate:
     """A starting guess from coefficients laid out as `Solution.coef`."""
     form, functions = reduction.form, reduction.statement.functions
     if len(functions) != 1 and not reduction.shares_one_expansion:
-        raise InputError(
-            "warm_start can be an array only if the problem has one `coef`; pass a Solution instead."
-        )
-    coef = as_vector(
-        coef, "warm_start", len(reduction.statement.layouts[functions[0]].centres), "entry of coef"
-    )
+        raise InputError("warm_start can be an array only if the problem has one `coef`; pass a Solution instead.")
+    coef = as_vector(coef, "warm_start", len(reduction.statement.layouts[functions[0]].centres), "entry of coef")
     zero = reduction.balanced.restore(Iterate.zero(form))
     if isinstance(functions[0], Expansion):
         zero.u[reduction.column_of(functions[0].coef)] = coef

@@ -83,14 +83,10 @@ class Solution:
             key = self._statement.named(key)
         if isinstance(key, Member):
             fitted, constant = self._fitted(key), key.combination().constant
-            return (
-                merged(fitted, answer.shared, isinstance(constant, cp.Expression) or bool(constant)) or fitted
-            )
+            return merged(fitted, answer.shared, isinstance(constant, cp.Expression) or bool(constant)) or fitted
         if isinstance(key, cp.Constraint):
             if key.id not in answer.duals:
-                raise InputError(
-                    "That constraint is not part of the solved problem; pass the object you listed."
-                )
+                raise InputError("That constraint is not part of the solved problem; pass the object you listed.")
             values = [_plain(value) for value in answer.duals[key.id]]
             return values[0] if len(values) == 1 else values
         if not isinstance(key, cp.Expression):
@@ -135,9 +131,7 @@ class Solution:
         )
         function = None if isinstance(model, list) else self[model]
         if not isinstance(function, KnownFunction):
-            raise InputError(
-                "The model holds several functions; ask each for its own, as in solution[f].coef."
-            )
+            raise InputError("The model holds several functions; ask each for its own, as in solution[f].coef.")
         return function
 
 

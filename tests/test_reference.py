@@ -21,9 +21,7 @@ def problem_of(case):
     keywords = dict(case["params"])
     if case["problem"] == "svr":
         keywords["epsilon"] = keywords.pop("t")
-    return getattr(km.formulations, case["problem"])(
-        *reference_data(case), reference_kernel(case), **keywords
-    )
+    return getattr(km.formulations, case["problem"])(*reference_data(case), reference_kernel(case), **keywords)
 
 
 def optimum(case):

@@ -29,13 +29,9 @@ def _zero_optimum(reduction: Reduction, point: Point, evaluate: Evaluator) -> fl
     size = leaf_sizes(reduction, point, evaluate)
     # Capped by the data, so that a candidate cannot widen its own allowance.
     data = float(np.max(np.abs(reduction.form.rows.centre) + reduction.form.rows.width))
-    steps = {
-        leaf.id: _EXACT_FIT * min(size(leaf), data) for leaf in [*statement.evaluations, *statement.variables]
-    }
+    steps = {leaf.id: _EXACT_FIT * min(size(leaf), data) for leaf in [*statement.evaluations, *statement.variables]}
     for space in statement.spaces:
-        value_step = max(
-            [0.0, *(steps[e.id] for f in space.functions for e in statement.layouts[f].evaluations)]
-        )
+        value_step = max([0.0, *(steps[e.id] for f in space.functions for e in statement.layouts[f].evaluations)])
         steps |= {norm.id: value_step / (space.gram.sizes.max(initial=0) or np.inf) for norm in space.norms}
 
     def nudged(sign: float) -> Evaluator:

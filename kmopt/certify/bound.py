@@ -55,9 +55,7 @@ def lower_bound(balanced: Balanced, alpha: Array) -> Bound:
         if component.role is not Role.BOUNDED:
             conjugates[m] = component.gain * np.square([length.value, length.upper]) / 2
         elif length.upper > feasible[component.bound_row] * (1 + _NORM_ROUNDING):
-            return Bound(
-                alpha, -np.inf, reason="Rounding in the Gram matrix hides whether the dual is feasible."
-            )
+            return Bound(alpha, -np.inf, reason="Rounding in the Gram matrix hides whether the dual is feasible.")
     computed, worst = conjugates[form.with_role(Role.SQUARED)].sum(axis=0) + conjugates[
         form.with_role(Role.SHARED)
     ].max(axis=0, initial=0)
@@ -95,13 +93,11 @@ def _dual_set(form: Form, alpha: Array) -> tuple[DualSet, Array]:
         pull = component.pull(alpha[: len(form.rows)])
         seen = component.gram.L.T @ pull
         length = component.gram.length(pull)
-        margin = 2 * np.sqrt(max(length.upper**2 - min(seen @ seen, length.value**2), 0))
+        margin = 2 * np.sqrt(max(length.upper**2 - min(float(seen @ seen), length.value**2), 0))
         columns = sp.csr_array(np.column_stack([component.G, np.zeros(len(form.rows))]))
         columns.resize(A.shape[0], columns.shape[1])
         cones.append(QuadraticCones(np.r_[row, A.shape[0] + np.arange(len(seen) + 2)][None]))
-        A = sp.block_array(
-            [[A, columns], [A[[row]], None], [None, sp.eye_array(len(seen) + 1)]], format="csr"
-        )
+        A = sp.block_array([[A, columns], [A[[row]], None], [None, sp.eye_array(len(seen) + 1)]], format="csr")
         cost.append(np.r_[component.gram.L.T @ component.cost, margin])
         alpha[row] /= 2
         alpha = np.r_[alpha, alpha[row], -seen, margin]

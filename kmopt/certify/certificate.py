@@ -70,7 +70,5 @@ class Certificate:
             if not condition.ok and condition.where:
                 line += f" in {condition.where}"
             lines.append(line)
-        lines += [
-            fill(hint, 100, initial_indent="  hint: ", subsequent_indent=" " * 8) for hint in self.hints
-        ]
+        lines += [fill(hint, 100, initial_indent="  hint: ", subsequent_indent=" " * 8) for hint in self.hints]
         return "\n".join(lines)

@@ -97,9 +97,7 @@ def _linear_violation(
     bound = np.full(shape, np.inf)
     for constant in map(evaluate, constants):
         # Data in an equality may cross zero or sit far from it, so they count by their spread.
-        scale = (
-            np.abs(constant) if len(signs) == 1 else min(np.ptp(constant) or np.inf, np.abs(constant).max())
-        )
+        scale = np.abs(constant) if len(signs) == 1 else min(np.ptp(constant) or np.inf, np.abs(constant).max())
         bound = np.minimum(bound, np.where(scale > 0, scale, np.inf))
     return violation, ratio(violation, np.where(np.isinf(bound), terms, bound + terms * (_ROUNDING / tol)))
 

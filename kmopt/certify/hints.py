@@ -15,9 +15,7 @@ def about_statement(reduction: Reduction) -> list[str]:
     if not representer_applies(reduction):
         assumed = any(isinstance(function, Expansion) for function in functions)
         reason = "an Expansion assumes its form" if assumed else "the criterion holds no function's norm"
-        hints.append(
-            f"The representer theorem does not apply: {reason}. Only the KKT conditions are checked."
-        )
+        hints.append(f"The representer theorem does not apply: {reason}. Only the KKT conditions are checked.")
     return hints
 
 

@@ -108,9 +108,7 @@ class Judgement:
             conditions["dual feasibility"] = Condition(np.inf, tol)
 
         sense, distance = reduction.statement.sense, self._distance()
-        notes = hints.about_statement(reduction) + (
-            self._caveats(coefs, distance) if self.ok else self._reasons()
-        )
+        notes = hints.about_statement(reduction) + (self._caveats(coefs, distance) if self.ok else self._reasons())
         return Certificate(
             sense * self.value,
             float(sense * (self.dual + reduction.lowering.stated_constant)),
@@ -143,11 +141,7 @@ class Judgement:
     def _distance(self) -> float | None:
         """The objective grows at least as ‖h − h*‖²/(2 gain) away from the optimum."""
         form = self.reduction.form
-        if (
-            not form.components
-            or form.with_role(Role.BOUNDED, Role.FREE, Role.SHARED)
-            or not np.isfinite(self.gap)
-        ):
+        if not form.components or form.with_role(Role.BOUNDED, Role.FREE, Role.SHARED) or not np.isfinite(self.gap):
             return None
         spread, start = 0.0, 0
         for pool in self.reduction.pools:
@@ -162,6 +156,4 @@ def _side_condition_error(reduction: Reduction, point: Point, alpha: Array) -> f
     if all(space.gram.kernel.null_degree is None for space in reduction.statement.spaces):
         return 0.0
     pairs = zip(reduction.form.components, reduction.coefs_of(point), strict=True)
-    return sum(
-        abs(float((c.gram.matrix @ c.pull(alpha)) @ (coef - c.gram.project(coef)))) for c, coef in pairs
-    )
+    return sum(abs(float((c.gram.matrix @ c.pull(alpha)) @ (coef - c.gram.project(coef)))) for c, coef in pairs)

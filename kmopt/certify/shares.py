@@ -44,9 +44,7 @@ class Shares:
         slackness = max(by_row[~curved].sum(), self.gap * self.scale - stationarity) if self.scale else 0.0
         moved = np.abs(self.alpha - self.given)
         found = {
-            "dual feasibility": self._on_rows(
-                ratio(moved.sum(), np.abs(self.given).sum()), moved[: len(rows)]
-            ),
+            "dual feasibility": self._on_rows(ratio(moved.sum(), np.abs(self.given).sum()), moved[: len(rows)]),
             "stationarity": self._on_rows(ratio(stationarity, self.scale), by_row * curved),
             "complementary slackness": self._on_rows(ratio(slackness, self.scale), by_row * ~curved),
         }
@@ -82,9 +80,7 @@ class Shares:
         mismatch, merit, weights = np.zeros((3, len(form.components)))
         shared = form.with_role(Role.SHARED)
         for m in shared:
-            weights[m] = form.components[m].gram.length(self.coefs[m]).value / np.sqrt(
-                form.components[m].gain
-            )
+            weights[m] = form.components[m].gram.length(self.coefs[m]).value / np.sqrt(form.components[m].gain)
         weights = ratio(weights, weights.sum())
         for m, (component, coef) in enumerate(zip(form.components, self.coefs, strict=True)):
             gram, pull = component.gram, component.pull(self.alpha)
@@ -108,9 +104,7 @@ class Shares:
             if len(pool.mixing) == 1 and not pool.known.any():
                 layout = self.reduction.statement.layouts[pool.space.functions[0]]
                 if len(layout.P) == len(coef):
-                    side = max(
-                        side, ratio(np.abs(coef @ layout.P), np.abs(coef) @ np.abs(layout.P)).max(initial=0)
-                    )
+                    side = max(side, ratio(np.abs(coef @ layout.P), np.abs(coef) @ np.abs(layout.P)).max(initial=0))
         return {
             "representer span": self._condition(ratio(outside, self.scale)),
             "representer expansion": self._condition(ratio(mismatch.sum() - outside, self.scale)),

@@ -55,9 +55,7 @@ def check(
         reduction = Reduction(statement)
         return judge_claim(reduction, read_claim(reduction, coef, offset, centers, values), tol)
     if not isinstance(solution, Solution):
-        raise InputError(
-            f"solution is a {type(solution).__name__}; pass a Solution, or coefficients as coef=."
-        )
+        raise InputError(f"solution is a {type(solution).__name__}; pass a Solution, or coefficients as coef=.")
     answer = solution._answer
     if answer is None:
         return solution.certificate
@@ -77,8 +75,8 @@ def _claim_of(solution: Solution, statement: Statement) -> Claim:
     point, source, claim = solution._found().point, solution._statement, Claim()
     if len(source.functions) != len(statement.functions):
         raise InputError("solution belongs to a problem with other functions; pass its coef= instead.")
-    for function, theirs in zip(statement.functions, source.functions, strict=True):
-        add_function(claim, statement, function, point.functions[theirs], None, "solution")
+    for function, twin in zip(statement.functions, source.functions, strict=True):
+        add_function(claim, statement, function, point.functions[twin], None, "solution")
     mine, theirs = (
         [v for v in s.variables if not any(v is getattr(f, "coef", None) for f in s.functions)]
         for s in (statement, source)
@@ -107,7 +105,7 @@ def judge_claim(reduction: Reduction, claim: Claim, tol: float) -> Certificate:
     if best.ok or solved.certificate.gap <= tol / 2:
         return best.certificate
     doubt = (
-        f"kmopt's own solve ended as {solved.status}, so its bound may be weak and this answer better than the gap says."
+        f"kmopt's own solve ended as {solved.status}, so this answer may be better than the gap says."
         if np.isfinite(solved.value) or np.isnan(solved.value)
         else f"The problem is {solved.status}. {solved.certificate.hints[0]}"
     )

@@ -46,9 +46,7 @@ def read_claim(
                 raise InputError(f"values[{item.name()}] has shape {array.shape}; pass shape {item.shape}.")
             claim.variables[item.id] = array.reshape(item.shape)
         else:
-            raise InputError(
-                f"values has the key {key!r}; its keys must be variables or functions of the problem."
-            )
+            raise InputError(f"values has the key {key!r}; its keys must be variables or functions of the problem.")
     if coef is not None:
         if reduction.shares_one_expansion:
             claim.shared = _expansion(statement, statement.functions[0], coef, centers, "coef")
@@ -59,11 +57,7 @@ def read_claim(
     if offset is not None:
         _add_offset(claim, reduction, offset)
     for function in statement.functions:
-        given = (
-            function.coef.id in claim.variables
-            if isinstance(function, Expansion)
-            else function in claim.coefs
-        )
+        given = function.coef.id in claim.variables if isinstance(function, Expansion) else function in claim.coefs
         if not given and claim.shared is None:
             raise InputError(
                 f"Nothing is given for the function {function!r}; pass coef=, or values={{{function!r}: coef}}."
@@ -106,10 +100,8 @@ def add_function(
         sites = Functionals.join([own, functionals]).sites
         first = {site: row for row, site in reversed(list(enumerate(sites[: len(own)])))}
         if not first.keys() >= set(sites[len(own) :]):
-            raise InputError(
-                f"centers holds a point that is no centre of {function!r}; an Expansion can use only its own."
-            )
-        coef = np.bincount([first[site] for site in sites[len(own) :]], coef, len(own))
+            raise InputError(f"centers holds a point that is no centre of {function!r}; use only its own.")
+        coef = np.bincount([first[site] for site in sites[len(own) :]], coef, len(own)).astype(float)
     claim.variables[function.coef.id] = coef
 
 

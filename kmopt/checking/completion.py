@@ -33,8 +33,7 @@ def completions(reduction: Reduction, claim: Claim, reference: Iterate) -> Itera
     for weights in _kernel_weights(reduction, claim, reference):
         functions = [pool.space.functions[0] for pool in reduction.pools]
         coefs = {
-            f: weight * _in_space(reduction, f, *claim.shared)
-            for f, weight in zip(functions, weights, strict=True)
+            f: weight * _in_space(reduction, f, *claim.shared) for f, weight in zip(functions, weights, strict=True)
         }
         yield from _with_functions(reduction, claim, coefs, reference)
 
@@ -55,19 +54,12 @@ def _given_weights(reduction: Reduction, function: Unknown, given: KnownFunction
     if not isinstance(given, KnownFunction):
         return layout.unpenalised.from_offset(given)
     assert given.unpenalised is not None
-    if (
-        given.unpenalised.degree != layout.unpenalised.degree
-        or len(given.unpenalised_weights) != layout.P.shape[1]
-    ):
-        raise InputError(
-            f"The given function has another unpenalised part than {function!r}; pass its coef alone."
-        )
+    if given.unpenalised.degree != layout.unpenalised.degree or len(given.unpenalised_weights) != layout.P.shape[1]:
+        raise InputError(f"The given function has another unpenalised part than {function!r}; pass its coef alone.")
     return given.unpenalised.in_frame_of(layout.unpenalised, given.unpenalised_weights)
 
 
-def _given_columns(
-    reduction: Reduction, claim: Claim, coefs: dict[Unknown, Array], u: Array
-) -> tuple[Array, Mask]:
+def _given_columns(reduction: Reduction, claim: Claim, coefs: dict[Unknown, Array], u: Array) -> tuple[Array, Mask]:
     u, fixed = u.copy(), np.zeros(len(u), dtype=bool)
     for variable in reduction.statement.variables:
         if variable.id in claim.variables:
@@ -94,10 +86,7 @@ def _with_functions(
     shares = reference.shares.copy()
     shared = form.with_role(Role.SHARED)
     sizes = np.array(
-        [
-            form.components[m].gram.length(components[m]).value / np.sqrt(form.components[m].gain)
-            for m in shared
-        ]
+        [form.components[m].gram.length(components[m]).value / np.sqrt(form.components[m].gain) for m in shared]
     )
     if sizes.sum():
         shares[shared] = sizes / sizes.sum()
@@ -177,8 +166,7 @@ def _kernel_weights(reduction: Reduction, claim: Claim, reference: Iterate) -> I
     count, columns = len(gains), np.flatnonzero(~fixed)
     moves = np.column_stack([c.B @ z for c, z in zip(form.components, values, strict=True)])
     costs = [
-        c.cost @ z + coef @ z / (2 * c.gain)
-        for c, coef, z in zip(form.components, coefs, values, strict=True)
+        c.cost @ z + coef @ z / (2 * c.gain) for c, coef, z in zip(form.components, coefs, values, strict=True)
     ]
     simplex = sp.vstack([sp.eye_array(count), np.ones((1, count))])
     mixing = replace(

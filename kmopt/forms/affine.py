@@ -185,9 +185,7 @@ def _by_gradient(node: Any, args: list[Affine]) -> Affine:
         if isinstance(stand_in, cp.Variable):
             # cvxpy numbers entries in Fortran order.
             gradient = gradients[stand_in]
-            jacobian = sp.csr_array(
-                gradient.T if sp.issparse(gradient) else np.reshape(gradient, (arg.size, -1)).T
-            )
+            jacobian = sp.csr_array(gradient.T if sp.issparse(gradient) else np.reshape(gradient, (arg.size, -1)).T)
             in_order = np.arange(node.size).reshape(node.shape, order="F").ravel()
             total += arg.take(arg.positions.ravel(order="F")).mapped(jacobian[in_order], node.shape)
     return total

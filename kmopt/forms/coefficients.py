@@ -38,9 +38,7 @@ def same_shape(one: Form, other: Form) -> bool:
 
     def outline(form: Form) -> list[Any]:
         components = [(c.gram, c.role, c.bound_row) for c in form.components]
-        cones = [
-            (type(batch), *(np.asarray(v).tobytes() for v in vars(batch).values())) for batch in form.cones
-        ]
+        cones = [(type(batch), *(np.asarray(v).tobytes() for v in vars(batch).values())) for batch in form.cones]
         return [form.A.shape, form.own.tobytes(), components, cones]
 
     return outline(one) == outline(other)
@@ -57,9 +55,7 @@ def same_matrices(one: Form, other: Form) -> bool:
 class Coefficients:
     """Whatever differs among `samples` becomes a parameter that reads from `current()`."""
 
-    def __init__(
-        self, samples: Sequence[Form], current: Callable[[], Form], sources: Sequence[Any] = ()
-    ) -> None:
+    def __init__(self, samples: Sequence[Form], current: Callable[[], Form], sources: Sequence[Any] = ()) -> None:
         self.samples = samples
         self.form = samples[0]
         self.current = current

@@ -77,9 +77,7 @@ def export_dual(statement: Statement) -> Any:
     # As a parameter, the constant makes every solve ask the follower, even if nothing else varies.
     constant = coefficients.parameter(lambda _: follower.constant()) if live else follower.constant()
     objective = dual.objective.expr + constant
-    return cp.Problem(
-        cp.Maximize(objective) if statement.sense > 0 else cp.Minimize(-objective), dual.constraints
-    )
+    return cp.Problem(cp.Maximize(objective) if statement.sense > 0 else cp.Minimize(-objective), dual.constraints)
 
 
 class _Follower:
@@ -96,9 +94,7 @@ class _Follower:
         if not all(np.array_equal(values[key], old) for key, old in self.reduction.parameters.items()):
             reduction = Reduction(self.statement)
             if not self.coefficients.accepts(reduction.form):
-                raise KmoptError(
-                    "The dual has another shape at these parameter values; call problem.dual() again."
-                )
+                raise KmoptError("The dual has another shape at these parameter values; call problem.dual() again.")
             self.reduction = reduction
         return self.reduction.form
 

@@ -64,8 +64,7 @@ def conic_rows(items: list[Foreign]) -> ConicRows:
 def _stand_in_constraint(item: Foreign, stand_ins: list[Any]) -> Any:
     remaining = iter(stand_ins)
     args = [
-        stated if arg is None else next(remaining)
-        for stated, arg in zip(item.node.args, item.args, strict=True)
+        stated if arg is None else next(remaining) for stated, arg in zip(item.node.args, item.args, strict=True)
     ]
     try:
         node = item.node.copy(args)

@@ -107,9 +107,7 @@ class Iterate:
     def prescribed(cls, form: Form, alpha: Array, u: Array, shares: Array) -> "Iterate":
         """The iterate whose components are those that α prescribes."""
         pairs = zip(form.components, shares, strict=True)
-        return cls(
-            alpha, u, tuple(c.gain * share * (c.gram.L.T @ c.pull(alpha)) for c, share in pairs), shares
-        )
+        return cls(alpha, u, tuple(c.gain * share * (c.gram.L.T @ c.pull(alpha)) for c, share in pairs), shares)
 
     def fits(self, form: Form) -> bool:
         ranks = [component.gram.factor.rank for component in form.components]

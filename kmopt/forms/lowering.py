@@ -115,9 +115,7 @@ class Lowering:
     def _bound(self, node: Any) -> Affine:
         return Affine.columns(self._new_columns(node, node.shape))
 
-    def _add_ramps(
-        self, node: Any, sign: float, value: Affine, softness: Any = 0.0, cap: Any = np.inf
-    ) -> None:
+    def _add_ramps(self, node: Any, sign: float, value: Affine, softness: Any = 0.0, cap: Any = np.inf) -> None:
         numbers = np.arange(self._ramp_count, self._ramp_count + value.size)
         self._ramp_count += value.size
         self.terms.append(Term(node, numbers, sign))
@@ -170,9 +168,9 @@ class Lowering:
             arg, bound = self._lower(node.args[0]), self._bound(node)
             self._add_quadratic_cones(bound, bound, arg, groups(node))
             return bound
-        args = [None if arg.is_constant() else self._lower(arg) for arg in node.args]
+        inputs = [None if arg.is_constant() else self._lower(arg) for arg in node.args]
         bound = self._bound(node)
-        self.foreign.append(Foreign(node, list(args), bound))
+        self.foreign.append(Foreign(node, inputs, bound))
         return bound
 
     def _lower_extreme(self, node: Any) -> Affine:

@@ -183,9 +183,7 @@ def dual_model(coefficients: Coefficients, textbook: bool = False) -> Model:
     terms, constraints = _row_terms(coefficients, main, alpha)
 
     def price(columns: Any) -> Any:
-        return (
-            coefficients(lambda f: f.cost[columns]) - coefficients(lambda f: f.A[main][:, columns].T) @ alpha
-        )
+        return coefficients(lambda f: f.cost[columns]) - coefficients(lambda f: f.A[main][:, columns].T) @ alpha
 
     if solved.any():
         own_terms, own_box = _row_terms(coefficients, form.own[solved], price(solved))

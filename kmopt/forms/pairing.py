@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from kmopt.arrays import EPS, Array, Indices
+from kmopt.arrays import EPS, Array, Indices, Mask
 from kmopt.forms.affine import Sparse, entry_rows
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import median_logs
@@ -64,9 +64,7 @@ def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices) -> Pairing:
         lower=np.where(lead[heads] > 0, -cap[heads], 0.0),
         upper=np.where(lead[tails] < 0, cap[tails], 0.0),
     )
-    return Pairing(
-        directions[heads], rows, np.minimum(ramps.origin[heads], ramps.origin[tails]), row_of, lead
-    )
+    return Pairing(directions[heads], rows, np.minimum(ramps.origin[heads], ramps.origin[tails]), row_of, lead)
 
 
 def _leading_entries(matrix: Sparse, value_columns: int) -> Array:
@@ -84,7 +82,7 @@ def _leading_entries(matrix: Sparse, value_columns: int) -> Array:
     return lead
 
 
-def _candidates(directions: Sparse, rises: Array, ramps: Ramps) -> tuple[Indices, Indices]:
+def _candidates(directions: Sparse, rises: Mask, ramps: Ramps) -> tuple[Indices, Indices]:
     """Among ramps of one direction, the k-th that falls with the k-th that rises; constraints go last."""
     fingerprint = directions @ np.random.default_rng(0).uniform(1, 2, directions.shape[1])
     group = np.unique(fingerprint, return_inverse=True)[1]
@@ -93,7 +91,7 @@ def _candidates(directions: Sparse, rises: Array, ramps: Ramps) -> tuple[Indices
     rank = np.empty(len(side), dtype=np.intp)
     rank[order] = np.arange(len(side)) - np.searchsorted(side[order], side[order])
     key = group * len(side) + rank
-    falling, rising = np.flatnonzero(~rises.astype(bool)), np.flatnonzero(rises)
+    falling, rising = np.flatnonzero(~rises), np.flatnonzero(rises)
     _, left, right = np.intersect1d(key[falling], key[rising], assume_unique=True, return_indices=True)
     left, right = falling[left], rising[right]
     # Equal fingerprints only suggest equal rows.

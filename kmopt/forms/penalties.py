@@ -153,10 +153,6 @@ def _weighted_squares(system: System, norms: Indices) -> _Sharing | None:
     floors = np.flatnonzero(implied & (ramps.offset == 0) & (np.count_nonzero(slopes, axis=1) == 1))
     members, first = np.unique(slopes[floors].argmin(axis=1), return_index=True)
     floors = floors[first]
-    weights = KernelWeights(
-        r, d, b / a, numbers[budgets[0]], b, numbers[floors], members, -slopes[floors, members]
-    )
+    weights = KernelWeights(r, d, b / a, numbers[budgets[0]], b, numbers[floors], members, -slopes[floors, members])
     k = system.cost[p] * factors[:, 2] ** 2 / (factors[:, 0] * factors[:, 1])
-    return _Sharing(
-        dict(zip(r.tolist(), b / (2 * k * a), strict=True)), columns.ravel(), rows.ravel(), weights
-    )
+    return _Sharing(dict(zip(r.tolist(), b / (2 * k * a), strict=True)), columns.ravel(), rows.ravel(), weights)

@@ -52,17 +52,14 @@ class Reduction:
             for j in pool.norms
         ]
         """For each component, the column of its own norm."""
-        bounded = [
-            c for c in self.component_norms if c is not None and self._penalties.roles[c][0] is Role.BOUNDED
-        ]
+        bounded = [c for c in self.component_norms if c is not None and self._penalties.roles[c][0] is Role.BOUNDED]
         bounds = selection(np.array(bounded, dtype=np.intp), system.width)
         self._stated_rows = stacked([self.pairing.matrix, system.conic.matrix, bounds], system.width)
         self._kept = np.flatnonzero(system.alive & (np.arange(system.width) >= value_count))
         counts = [layout.P.shape[1] for layout in statement.layouts.values()]
         ends = len(self._kept) + np.cumsum(counts, dtype=np.intp)
         self.offset_columns = {
-            f: np.arange(end - count, end)
-            for f, count, end in zip(statement.layouts, counts, ends, strict=True)
+            f: np.arange(end - count, end) for f, count, end in zip(statement.layouts, counts, ends, strict=True)
         }
         self.form = self._assemble(len(self._kept) + sum(counts), bounded)
 
@@ -104,9 +101,7 @@ class Reduction:
 
     def _value_columns(self, function: Unknown) -> Indices:
         evaluations = self.statement.layouts[function].evaluations
-        return np.concatenate(
-            [np.zeros(0, dtype=np.intp), *(self.lowering.columns[e.id] for e in evaluations)]
-        )
+        return np.concatenate([np.zeros(0, dtype=np.intp), *(self.lowering.columns[e.id] for e in evaluations)])
 
     def column_of(self, variable: Any) -> Indices:
         """The form's column for each entry of a variable, or −1 where it was eliminated."""
@@ -116,9 +111,7 @@ class Reduction:
     def _columns_from_u(self, count: int) -> Sparse:
         """The system's columns as a function of the form's, kernel components aside."""
         width = self._system.width
-        matrix = sp.csr_array(
-            (np.ones(len(self._kept)), (self._kept, np.arange(len(self._kept)))), (width, count)
-        )
+        matrix = sp.csr_array((np.ones(len(self._kept)), (self._kept, np.arange(len(self._kept)))), (width, count))
         for function, layout in self.statement.layouts.items():
             block, columns = layout.P, self.offset_columns[function]
             if isinstance(function, Expansion):
@@ -129,9 +122,7 @@ class Reduction:
                 )
             if block.size:
                 values = sp.csr_array(block)
-                values = sp.csr_array(
-                    (values.data, columns[values.indices], values.indptr), (len(block), count)
-                )
+                values = sp.csr_array((values.data, columns[values.indices], values.indptr), (len(block), count))
                 matrix = matrix + selection(self._value_columns(function), width).T.tocsr() @ values
         return matrix
 
@@ -335,9 +326,7 @@ class Reduction:
             for norm, component in zip(self.component_norms, self.form.components, strict=True)
             if norm is not None and component.role is Role.SHARED
         }
-        found = Multipliers(
-            self.pairing.ramp_multipliers(alpha), alpha[paired : paired + self._system.conic.size]
-        )
+        found = Multipliers(self.pairing.ramp_multipliers(alpha), alpha[paired : paired + self._system.conic.size])
         found = self._penalties.restore_multipliers(found, merits)
         for elimination in reversed(self._eliminations):
             found = elimination.restore_multipliers(found)

@@ -45,9 +45,7 @@ class Balanced:
         self.original = original
         self.shift, centre = _fit_by_free_columns(original)
         centred = replace(original, rows=replace(original.rows, centre=centre))
-        self.units = units = units or _natural_units(
-            centred, 8 * EPS * np.abs(original.rows.centre - centre).max()
-        )
+        self.units = units = units or _natural_units(centred, 8 * EPS * np.abs(original.rows.centre - centre).max())
         self.constant = original.constant + original.cost @ self.shift
         """What the original's value adds to `units.objective` times this form's."""
         rows, price = centred.rows, units.rows / units.objective
@@ -111,9 +109,7 @@ def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
     sizes = np.abs(block).max(axis=0)
     sizes[sizes == 0] = 1
     for _ in range(2):  # the second pass recovers the last digits
-        shift[free] += (
-            np.linalg.lstsq(block / sizes, rows.centre[used] - block @ shift[free], 1e-6)[0] / sizes
-        )
+        shift[free] += np.linalg.lstsq(block / sizes, rows.centre[used] - block @ shift[free], 1e-6)[0] / sizes
     centre = rows.centre - A @ shift[free]
     if np.abs(centre[used]).max() <= 8 * EPS * np.abs(rows.centre[used]).max():
         centre[used] = 0  # the fit is exact, and its rounding must not pass for data
@@ -207,9 +203,7 @@ def _natural_units(form: Form, rounding: float) -> Units:
             p, q, x = blocks[cones.rows[:, :3]].T
             equations.add(_MATRIX, 0.0, (1, p), (1, q), (-2, x))
             is_bound[cones.rows[:, :2]] = True
-    size = np.where(
-        rows.lower < rows.upper, np.abs(rows.centre) * (np.abs(rows.centre) > rounding) + rows.width, 0
-    )
+    size = np.where(rows.lower < rows.upper, np.abs(rows.centre) * (np.abs(rows.centre) > rounding) + rows.width, 0)
     for weight, chosen in [(_DATA, ~is_bound), (_BOUND, is_bound)]:
         found, logs = median_logs(blocks[chosen], size[chosen])
         equations.add(weight, logs, (1, found))
@@ -230,6 +224,4 @@ def _natural_units(form: Form, rounding: float) -> Units:
     for m in form.with_role(Role.BOUNDED):
         row_logs[form.components[m].bound_row] = component_logs[m]
     row_logs[form.own[form.own >= 0]] = column_logs[form.own >= 0]
-    return Units(
-        2.0**row_logs, 2.0**column_logs, 2.0**component_logs, float(2.0 ** np.round(logs[objective]))
-    )
+    return Units(2.0**row_logs, 2.0**column_logs, 2.0**component_logs, float(2.0 ** np.round(logs[objective])))

@@ -99,9 +99,7 @@ class Statement:
         extra_centres: Mapping[Function, Functionals] | None = None,
     ) -> None:
         if not isinstance(objective, (cp.Minimize, cp.Maximize)):
-            raise InputError(
-                "objective is not an objective; wrap it in cp.Minimize(...) or cp.Maximize(...)."
-            )
+            raise InputError("objective is not an objective; wrap it in cp.Minimize(...) or cp.Maximize(...).")
         for index, constraint in enumerate(constraints):
             if not isinstance(constraint, cp.Constraint):
                 raise InputError(
@@ -118,14 +116,10 @@ class Statement:
         self.objective = expression if self.sense > 0 else -expression
         # A constraint listed twice counts once, as its one dual_value demands.
         first = {constraint.id: index for index, constraint in reversed(list(enumerate(constraints)))}
-        self.labels = {
-            key: f"constraints[{index}]" for key, index in sorted(first.items(), key=lambda p: p[1])
-        }
+        self.labels = {key: f"constraints[{index}]" for key, index in sorted(first.items(), key=lambda p: p[1])}
         self.constraints = [checked(constraints[first[key]], label) for key, label in self.labels.items()]
 
-        leaves = [
-            node for node in nodes([self.objective, *self.constraints]) if isinstance(node, cp.Variable)
-        ]
+        leaves = [node for node in nodes([self.objective, *self.constraints]) if isinstance(node, cp.Variable)]
         leaves.sort(key=lambda leaf: leaf.id)
         self.evaluations = [leaf for leaf in leaves if isinstance(leaf, Evaluation)]
         self.norms = [leaf for leaf in leaves if isinstance(leaf, Norm)]
@@ -201,9 +195,7 @@ class Statement:
 
     def named(self, name: str) -> Any:
         """The function, variable or parameter of that name."""
-        names = [(f.name, f) for f in self.functions] + [
-            (x.name(), x) for x in [*self.variables, *self.parameters]
-        ]
+        names = [(f.name, f) for f in self.functions] + [(x.name(), x) for x in [*self.variables, *self.parameters]]
         found = [item for label, item in names if label == name]
         if len(found) != 1:
             raise InputError(

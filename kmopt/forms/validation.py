@@ -53,9 +53,7 @@ def _check_node(node: Any, where: str) -> None:
     elif isinstance(node, cp.FiniteSet):
         raise InputError(f"{where} allows a finite set, which is not convex; relax it to an interval.")
     elif not isinstance(node, (Atom, cp.Parameter, cp.Constraint, cp.Minimize, cp.Maximize)):
-        raise InputError(
-            f"{where} holds a {type(node).__name__}; state it through variables and constraints."
-        )
+        raise InputError(f"{where} holds a {type(node).__name__}; state it through variables and constraints.")
     elif isinstance(node, (cp.AddExpression, cp.multiply, DivExpression, Elementwise, cp.Constraint)):
         shapes = {(arg.args[0] if isinstance(arg, broadcast_to) else arg).shape for arg in node.args}
         for shape in shapes:

@@ -91,14 +91,10 @@ def _vector(value: Any, name: str, size: int) -> Any:
     if not isinstance(value, cp.Expression):
         return as_vector(value, name, size)
     if value.shape != (size,) or not value.is_constant():
-        raise InputError(
-            f"{name} has shape {value.shape}; pass an array or a cp.Parameter of shape ({size},)."
-        )
+        raise InputError(f"{name} has shape {value.shape}; pass an array or a cp.Parameter of shape ({size},).")
     return value
 
 
 def _require_nonnegative(value: Any, name: str) -> None:
     if not value.is_nonneg():
-        raise InputError(
-            f"The sign of {name} is unknown or negative; declare it as cp.Parameter(nonneg=True)."
-        )
+        raise InputError(f"The sign of {name} is unknown or negative; declare it as cp.Parameter(nonneg=True).")

@@ -73,8 +73,10 @@ def k_lasso_second_dual(
     fit = K @ data.in_use(cp.Variable(data.n, name="alpha"))
     if P.size:
         fit += P @ cp.Variable(P.shape[1], name="b")
-    residual = cp.multiply(data.w, fit - data.y)
+    # With z as a variable, no solver sees KᵀK, whose condition number is the square of K's.
+    z = cp.Variable(data.n, name="z")
+    residual = cp.multiply(data.w, z - data.y)
     return cp.Problem(
-        cp.Minimize(data.w @ cp.square(fit) / 2),
-        [cp.norm_inf(data.in_use(K.T @ residual)) <= lam, *data.side_conditions(g, residual)],
+        cp.Minimize(data.w @ cp.square(z) / 2),
+        [cp.abs(data.in_use(K.T @ residual)) <= lam, z == fit, *data.side_conditions(g, residual)],
     )

@@ -71,9 +71,7 @@ def mkl_dual(
 
 def _functions(kernels: Any, degree: int | None, basis: Basis | None) -> list[Function]:
     if not isinstance(kernels, Sequence) or not kernels:
-        raise InputError(
-            "kernel must be a list of at least one kernel, such as [Gaussian(0.1), Gaussian(1.0)]."
-        )
+        raise InputError("kernel must be a list of at least one kernel, such as [Gaussian(0.1), Gaussian(1.0)].")
     first, *others = kernels
     return [
         Function(first, degree, basis, "f0"),

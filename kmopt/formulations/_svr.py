@@ -27,9 +27,7 @@ def svr(
     """Minimise ½‖f‖² + C Σ w_i max(0, |f(x_i) − y_i| − ε)."""
     data, f = read_data(X, y, kernel, weights), Function(kernel, degree, basis)
     C, epsilon = hyperparameter(C, "C"), hyperparameter(epsilon, "epsilon", zero=True)
-    return Problem(
-        cp.Minimize(sqnorm(f) / 2 + C * (data.w @ epsilon_insensitive(f(data.X) - data.y, epsilon)))
-    )
+    return Problem(cp.Minimize(sqnorm(f) / 2 + C * (data.w @ epsilon_insensitive(f(data.X) - data.y, epsilon))))
 
 
 def svr_dual(

@@ -72,9 +72,7 @@ class Member(ABC):
 
 def _as_factor(value: Any) -> float:
     if isinstance(value, Member | cp.Expression) or as_numbers(value, "A function's factor").ndim:
-        raise InputError(
-            "A function can be scaled only by a number; scale its values instead, as in p * f(X)."
-        )
+        raise InputError("A function can be scaled only by a number; scale its values instead, as in p * f(X).")
     return float(value)
 
 
@@ -119,9 +117,7 @@ class Combination(Member):
         return X
 
     def apply(self, functionals: Functionals) -> Any:
-        terms = [
-            f.apply(functionals) if w == 1 else w * f.apply(functionals) for f, w in self.weights.items()
-        ]
+        terms = [f.apply(functionals) if w == 1 else w * f.apply(functionals) for f, w in self.weights.items()]
         return sum(terms[1:], terms[0]) + self.constant
 
     def combination(self) -> "Combination":

@@ -24,9 +24,7 @@ class KnownFunction(KernelFunction):
 
     def __init__(self, kernel: Kernel, centers: Any, coef: Any) -> None:
         functionals = Functionals(as_kernel(kernel).points(centers, "centers"))
-        self._assign(
-            kernel, functionals, as_vector(coef, "coef", len(functionals), "centre"), None, np.zeros(0)
-        )
+        self._assign(kernel, functionals, as_vector(coef, "coef", len(functionals), "centre"), None, np.zeros(0))
 
     @classmethod
     def fitted(

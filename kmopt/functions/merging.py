@@ -21,9 +21,7 @@ class SharedExpansion:
     weights: dict[KnownFunction, float]
 
 
-def merged(
-    combination: Combination, shared: SharedExpansion | None, has_constant: bool
-) -> KnownFunction | None:
+def merged(combination: Combination, shared: SharedExpansion | None, has_constant: bool) -> KnownFunction | None:
     """None if the parts have different kernels and share no coefficients, or have different bases."""
     parts = {part: weight for part, weight in combination.weights.items() if isinstance(part, KnownFunction)}
     first = next(iter(parts))
@@ -39,9 +37,7 @@ def merged(
         functionals, coef = Functionals.join([call for call in calls if len(call)]), np.concatenate(coefs)
     elif shared is not None and all(part in shared.weights and weight > 0 for part, weight in parts.items()):
         used = [
-            (weight * shared.weights[part]) * part.kernel
-            for part, weight in parts.items()
-            if shared.weights[part]
+            (weight * shared.weights[part]) * part.kernel for part, weight in parts.items() if shared.weights[part]
         ]
         kernel = reduce(add, used) if used else first.kernel
         functionals, coef = first.functionals, shared.coef * bool(used)

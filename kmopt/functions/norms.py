@@ -54,15 +54,14 @@ def kernel_parts(f: Any) -> dict[KernelFunction, float]:
     weights = {part: weight for part, weight in f.combination().weights.items() if weight}
     for part in weights:
         if isinstance(part, Expansion):
+            raise InputError(f"{part!r} is an Expansion, which has no norm; penalise its coef, or use km.Function.")
+        if not isinstance(part, KnownFunction) or part.kernel.null_degree is None:
+            continue
+        if side_violation(Gram(part.kernel, part.functionals), part.coef) > _SIDE_CONDITION:
             raise InputError(
-                f"{part!r} is an Expansion, which has no norm; penalise its coef, or use km.Function."
+                f"A function on {part.kernel!r} has a norm only if its coef annihilates polynomials "
+                f"up to degree {part.kernel.null_degree}; interpolate its values to get one that does."
             )
-        if isinstance(part, KnownFunction) and part.kernel.null_degree is not None:
-            if side_violation(Gram(part.kernel, part.functionals), part.coef) > _SIDE_CONDITION:
-                raise InputError(
-                    f"A function on {part.kernel!r} has a norm only if its coef annihilates polynomials "
-                    f"up to degree {part.kernel.null_degree}; interpolate its values to get one that does."
-                )
     kernels = {part.kernel._positive()[0] for part in weights}
     features = {part.features for part in weights} - {None}
     if len(kernels) > 1 or len(features) > 1:

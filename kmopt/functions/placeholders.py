@@ -18,6 +18,14 @@ class Placeholder(cp.Variable):
             "use km.Problem, whose primal() and dual() are plain cvxpy problems."
         )
 
+    def save_value(self, val: Any, sparse_path: bool = False) -> NoReturn:
+        # cvxpy never canonicalizes a variable that is only squared, but it does store its result.
+        self.canonicalize()
+
+    def publish(self, value: Any) -> None:
+        """Set the value that kmopt found."""
+        super().save_value(value)
+
 
 class Evaluation(Placeholder):
     """The functionals' values on one unknown function, its unpenalised part included."""

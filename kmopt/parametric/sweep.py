@@ -62,9 +62,7 @@ def sweep(
 
 def _swept(statement: Statement, parameter: Any) -> Any:
     found = [
-        p
-        for p in statement.parameters
-        if (p.name() == parameter if isinstance(parameter, str) else p is parameter)
+        p for p in statement.parameters if (p.name() == parameter if isinstance(parameter, str) else p is parameter)
     ]
     if len(found) != 1 or isinstance(found[0], cp.CallbackParam):
         names = ", ".join(p.name() for p in statement.parameters) or "none"

@@ -167,9 +167,7 @@ class ActiveSet:
         ]
         matrix[np.diag_indices(size)] += damping
         try:
-            solved = np.linalg.solve(
-                matrix, np.vstack([-(defect + problem.A @ d_u)[rows], imbalance[columns]])
-            )
+            solved = np.linalg.solve(matrix, np.vstack([-(defect + problem.A @ d_u)[rows], imbalance[columns]]))
         except np.linalg.LinAlgError:
             return None
         d_alpha[rows], d_u[columns] = solved[:count], solved[count:]
@@ -179,11 +177,7 @@ class ActiveSet:
     def rounding(self) -> Array:
         """The error with which each s − centre can be computed from w and u."""
         problem = self.problem
-        terms = (
-            self._sizes * np.linalg.norm(self.w)
-            + abs(problem.A) @ np.abs(self.u)
-            + np.abs(problem.rows.centre)
-        )
+        terms = self._sizes * np.linalg.norm(self.w) + abs(problem.A) @ np.abs(self.u) + np.abs(problem.rows.centre)
         return EPS * terms
 
     def solve(self, budget: Budget) -> bool:

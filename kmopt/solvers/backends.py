@@ -90,9 +90,7 @@ def installed() -> tuple[str, ...]:
 
 def backend_named(name: Any) -> Backend:
     if not isinstance(name, str) or name.upper() not in installed():
-        raise InputError(
-            f"solver is {name!r}, which is not installed; choose one of {', '.join(installed())}."
-        )
+        raise InputError(f"solver is {name!r}, which is not installed; choose one of {', '.join(installed())}.")
     return next((backend for backend in _KNOWN if backend.name == name.upper()), Backend(name.upper()))
 
 
@@ -118,9 +116,9 @@ def _supports(name: str, need: str) -> bool:
         _QUADRATIC: [x >= 0],
     }[need]
     try:
-        cp.Problem(
-            cp.Minimize(cp.sum_squares(x) if need == _QUADRATIC else x[0]), constraints
-        ).get_problem_data(name)
+        cp.Problem(cp.Minimize(cp.sum_squares(x) if need == _QUADRATIC else x[0]), constraints).get_problem_data(
+            name
+        )
     except cp.SolverError:
         return False
     return True

@@ -122,10 +122,7 @@ def _newton_target(fit: _Fit, budget: Budget) -> Array | None:
     if not merits.max():
         return None
     moves = np.column_stack(
-        [
-            np.sqrt(form.components[m].gain) * (form.components[m].G @ p)
-            for m, p in zip(shared, pulls, strict=True)
-        ]
+        [np.sqrt(form.components[m].gain) * (form.components[m].G @ p) for m, p in zip(shared, pulls, strict=True)]
     )
     response = fit.solver.step(moves, np.zeros((len(fit.solver.u), len(shared))), budget)
     if response is None:

@@ -118,9 +118,7 @@ class Session:
         ):
             iterate = balanced.restore(compiled.model.read())
         iterations = int(problem.solver_stats.num_iters or 0)
-        return Run(
-            status, iterate if iterate and iterate.finite else None, iterations, build_time, solve_time
-        )
+        return Run(status, iterate if iterate and iterate.finite else None, iterations, build_time, solve_time)
 
 
 def _raise_if_options_are_wrong(request: Request, error: Exception) -> None:

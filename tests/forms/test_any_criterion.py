@@ -213,8 +213,6 @@ def test_a_problem_need_hold_no_function(name, form):
 def test_a_norm_of_conditionally_positive_functions_ignores_their_lines():
     f, g = km.Function(Cubic()), km.Function(Cubic())
     fit = cp.sum_squares(f(X) - Y) + cp.sum_squares(g(X) - (Y + 5 - 3 * X[:, 0]))
-    solution = km.Problem(
-        cp.Minimize(fit + km.sqnorm(f) / 1e3 + km.sqnorm(g) / 1e3 + km.sqnorm(f - g))
-    ).solve()
+    solution = km.Problem(cp.Minimize(fit + km.sqnorm(f) / 1e3 + km.sqnorm(g) / 1e3 + km.sqnorm(f - g))).solve()
     assert solution[g](GRID) - solution[f](GRID) == pytest.approx(5 - 3 * GRID[:, 0])
     assert solution[km.norm(f - g)] == pytest.approx(0, abs=1e-6)

@@ -1,0 +1,117 @@
+"""Numbers from a table with a header row."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kmopt.arrays import Array
+from kmopt.errors import InputError
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str | None = None
+    decimal: str = "."
+    encoding: str = "utf-8-sig"
+    skip_rows: int = 0
+
+
+def read_cells(path: Path, dialect: Dialect) -> Any:
+    """The file's cells as stripped text, indexed by row number, without its empty rows and columns."""
+    try:
+        lines = path.read_text(dialect.encoding).split("\n")
+        # The separator is judged from the first line that is read, so that must not be blank.
+        skipped = next((k for k, line in enumerate(lines) if k >= dialect.skip_rows and line.strip()), 0)
+        cells = pd.read_csv(
+            io.StringIO("\n".join(lines)),
+            sep=dialect.separator,
+            engine="python",
+            skiprows=skipped,
+            header=None,
+            dtype=str,
+            keep_default_na=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"Cannot read {path} as {dialect.encoding} text ({error}); name its --encoding.") from None
+    except (ValueError, csv.Error) as error:
+        raise InputError(
+            f"Cannot split {path} into columns ({str(error).strip()}); it needs a header and rows of equal length. "
+            "Use --skip-rows for lines above the header, and --separator if it was misjudged."
+        ) from None
+    cells = cells.fillna("").map(str.strip)
+    cells.index += 1 + skipped
+    filled = cells != ""
+    return cells.loc[filled.any(axis=1), filled.any(axis=0)]
+
+
+def as_floats(cells: Any, dialect: Dialect, where: str) -> Array:
+    """A column of cells as finite numbers."""
+    swapped = cells.str.translate(str.maketrans(",.", ".,")) if dialect.decimal == "," else cells
+    wrong = ~np.isfinite(pd.to_numeric(swapped, errors="coerce").to_numpy(dtype=float))
+    if wrong.any():
+        row, text = cells.index[wrong][0], cells[wrong].iloc[0]
+        found = f"holds {text!r}, not a finite number" if text else "is empty"
+        way_out = (
+            "pass --decimal , if that comma is a decimal mark"
+            if "," in swapped[row] and dialect.decimal == "."
+            else "correct it"
+        )
+        raise InputError(
+            f"Row {row} of {where} {found}; {way_out}, remove the row, or choose columns with --features."
+        )
+    return swapped.to_numpy().astype(float)  # to_numeric may lose the last digit
+
+
+class Table:
+    """Columns are found by name, whatever its letter case."""
+
+    def __init__(self, path: Path, dialect: Dialect) -> None:
+        self._path, self._dialect = path, dialect
+        cells = read_cells(path, dialect)
+        if len(cells) < 2:
+            raise InputError(f"{path} has no rows of data; it needs a header and at least one row.")
+        self.names: list[str] = cells.iloc[0].tolist()
+        self._cells = cells.iloc[1:]
+
+    def position(self, name: str) -> int:
+        exact = [k for k, own in enumerate(self.names) if own == name.strip()]
+        found = exact or [k for k, own in enumerate(self.names) if own.casefold() == name.strip().casefold()]
+        if len(found) > 1:
+            raise InputError(f"{self._path} has {len(found)} columns named {name!r}; rename all but one.")
+        if not found:
+            raise InputError(
+                f"{self._path} has no column {name!r}; its header reads {self.names}. If that is not its header, "
+                "add one, or use --skip-rows, --separator or --encoding."
+            )
+        return found[0]
+
+    def others(self, taken: Sequence[int]) -> list[int]:
+        """The remaining columns, which all need a name of their own: a nameless one is often a row index."""
+        positions = [k for k in range(len(self.names)) if k not in taken]
+        for k in positions:
+            if not self.names[k]:
+                raise InputError(
+                    f"Column {k + 1} of {self._path} has no name; name it, or choose columns with --features."
+                )
+            self.position(self.names[k])
+        if not positions:
+            raise InputError(f"{self._path} has no column left for the features; check --separator.")
+        return positions
+
+    def numbers(self, positions: Sequence[int]) -> Array:
+        return np.column_stack(
+            [
+                as_floats(self._cells.iloc[:, k], self._dialect, f"column {self.names[k]!r} in {self._path}")
+                for k in positions
+            ]
+        )

@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from kmopt.cli.main import main
+from tests.support import ROOT, reference_cases
+
+MCYCLE = ROOT / "problems" / "data" / "mcycle.csv"
+SVR = ["--target", "accel", "--kernel", "Gaussian(50)", "--set", "C=100", "--set", "epsilon=10"]
+OPTIMUM = reference_cases("svr")["mcycle_svr_gaussian"]["verification"]["objective"]
+TEXT = MCYCLE.read_text()
+
+
+@pytest.fixture
+def run(capfd):
+    def call(*arguments):
+        code = main([str(argument) for argument in arguments])
+        return code, *capfd.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(text, encoding="utf-8"):
+        (tmp_path / "table.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "table.csv"
+
+    return write
+
+
+@pytest.mark.parametrize("solver", [[], ["--solver", "osqp"], ["--solver", "SCS", "--verbose"]])
+def test_json_is_one_object(run, solver):
+    code, out, _ = run("solve", "svr", MCYCLE, *SVR, *solver, "--json")
+    result = json.loads(out)
+    assert (code, result["status"]) == (0, "optimal")
+    assert result["value"] == pytest.approx(OPTIMUM, rel=1e-8)
+    assert result["gap"] < 1e-6
+
+
+def test_a_problem_file_takes_settings(run):
+    code, out, _ = run("solve", ROOT / "problems" / "svr.py", "--set", "epsilon=10", "--json")
+    assert (code, json.loads(out)["value"]) == (0, pytest.approx(OPTIMUM))
+
+
+def test_compare(run):
+    code, out, _ = run("compare", "svr", MCYCLE, *SVR, "--solver", "CLARABEL,SCS", "--json")
+    assert (code, [row["value"] for row in json.loads(out)["rows"]]) == (0, [pytest.approx(OPTIMUM)] * 4)
+    assert run("compare", ROOT / "problems" / "mkl.py", "--solver", "OSQP")[0] == 1
+
+
+def test_an_uncertified_result_exits_with_1(run):
+    code, out, _ = run("solve", "interpolation", MCYCLE, "--target", "accel", "--kernel", "Cubic()", "--json")
+    assert (code, json.loads(out)["status"], json.loads(out)["value"]) == (1, "infeasible", None)
+
+
+def test_kernel_expressions_and_lists(run):
+    rest = [*SVR[:2], *SVR[4:], "--json"]
+    halves = "[Gaussian(sigma=5) / 2 + 0.5 * Gaussian(gamma=1/50), Gaussian(50)]"
+    assert json.loads(run("solve", "mkl", MCYCLE, "--kernel", halves, *rest)[1])["value"] == pytest.approx(OPTIMUM)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (TEXT.replace(",", ";"), []),
+        (TEXT.replace(",", "\t"), []),
+        ("\ufeff" + TEXT.replace("\n", "\r\n"), []),
+        (TEXT.replace("\n", "\n\n").replace(",", " , "), []),
+        ("\n" + TEXT + ",\n", []),
+        (TEXT.replace("\n", ",\n").upper(), []),
+        (TEXT.replace(",", ";").replace(".", ","), ["--decimal", ","]),
+        ("A title\n" + TEXT, ["--skip-rows", "1"]),
+        (TEXT.replace("\n", ",note\n"), ["--features", "times"]),
+    ],
+    ids=[
+        "semicolon",
+        "tab",
+        "Windows",
+        "spaces",
+        "empty rows",
+        "capitals",
+        "decimal comma",
+        "title",
+        "notes",
+    ],
+)
+def test_tables_as_people_save_them(run, table, text, options):
+    assert json.loads(run("solve", "svr", table(text), *SVR, *options, "--json")[1])["value"] == pytest.approx(
+        OPTIMUM
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "message"),
+    [
+        ("times,accel\n1,2\n\n3,\n", "utf-8", "Row 4 of column 'accel'"),
+        ("times,accel\n1,2\nlate,3\n", "utf-8", "'late'"),
+        ("times,accel\n1,2\n1,2,3\n", "utf-8", "line 3"),
+        ("times;accel\n1,5;2\n", "utf-8", "--decimal"),
+        (",times,accel\n0,1,2\n", "utf-8", "Column 1"),
+        ("times,accel,accel\n1,2,3\n", "utf-8", "2 columns named"),
+        ("1,2\n3,4\n", "utf-8", "no column 'accel'"),
+        ("times,accel\n", "utf-8", "no rows"),
+        ("times,accel\n1,2\n", "utf-16", "--encoding"),
+    ],
+)
+def test_an_unclear_table_names_the_cause(run, table, text, encoding, message):
+    code, out, error = run("solve", "svr", table(text, encoding), *SVR)
+    assert (code, out) == (2, "")
+    assert message in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["svn", MCYCLE], "no criterion"),
+        (["svr", MCYCLE], "--set C=..."),
+        (["svr", "absent.csv", *SVR], "Cannot read"),
+        (["absent.py"], "no such file"),
+        (["svr", MCYCLE, *SVR, "--set", "C=-1"], "C is -1"),
+        (["svr", MCYCLE, *SVR, "--set", "gamma=1"], "no hyper-parameter"),
+        (["svr", MCYCLE, *SVR, "--set", "C"], "NAME=NUMBER"),
+        (["svr", MCYCLE, *SVR, "--kernel", "print('run')"], "not allowed"),
+        (["svr", MCYCLE, *SVR, "--solver", "none"], "not installed"),
+    ],
+)
+def test_bad_input_exits_with_2(run, arguments, message):
+    code, out, error = run("solve", *arguments)
+    assert (code, out) == (2, "")
+    assert message in error
