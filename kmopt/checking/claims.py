@@ -120,7 +120,7 @@ def _expansion(
 
 
 def _add_offset(claim: Claim, reduction: Reduction, offset: Any) -> None:
-    """Lay the offset out as `Solution.offset` does: polynomials, then the basis; a model's variable is the constant."""
+    """Lay it out as `Solution.offset` does: polynomials, then the basis. A model's variable is the constant."""
     statement = reduction.statement
     functions = statement.functions if reduction.shares_one_expansion else [main_function(statement)]
     layouts = [statement.layouts[function] for function in functions]

@@ -122,7 +122,7 @@ def test_mkl_conditions():
     assert set(weights.worst) == set(np.flatnonzero(solution["d"] == 0))
     parts = {f"f{m}": solution[f"f{m}"].coef for m in range(3)}
     assert km.check(problem, values=parts)
-    assert "shared coefficients" in failing(km.check(problem, values=parts | {"f1": parts["f1"][::-1]}))
+    assert "shared coefficients" in failing(km.check(problem, values=parts | {"f0": parts["f0"][::-1]}))
 
 
 def test_a_slack_left_too_large_fails():
