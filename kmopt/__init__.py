@@ -7,7 +7,7 @@ from kmopt.compare import compare
 from kmopt.errors import InputError, KmoptError, NotCertifiedWarning
 from kmopt.functions.known import KnownFunction
 from kmopt.functions.losses import epsilon_insensitive, hinge, pinball
-from kmopt.functions.norms import norm, sqnorm
+from kmopt.functions.norms import inner, norm, sqnorm
 from kmopt.functions.unknown import Expansion, Function
 from kmopt.problem import Problem
 from kmopt.solution import Solution
@@ -27,6 +27,7 @@ __all__ = [
     "epsilon_insensitive",
     "formulations",
     "hinge",
+    "inner",
     "kernels",
     "norm",
     "pinball",

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import cvxpy as cp
 import numpy as np
 
+from kmopt.arrays import Array, Mask
 from kmopt.certify import hints
 from kmopt.certify.certificate import FEASIBILITY, GAP, Certificate, Condition
 from kmopt.certify.judge import Judgement, Multipliers
 from kmopt.diagnosis import NoOptimum
-from kmopt.forms.form import Iterate
+from kmopt.forms.form import Form, Iterate
 from kmopt.forms.reduction import Reduction
 from kmopt.functions.merging import SharedExpansion
 from kmopt.solution import Answer, Solution
@@ -82,11 +83,19 @@ def _readings(reduction: Reduction, iterate: Iterate, tol: float, nearby: bool) 
     yield judged(cleaned, False, multipliers)
     # A bound near the trivial one, or none at all, may stand for exactly that.
     gain = multipliers.bound.value - reduction.form.constant
-    if abs(gain) < np.sqrt(_NEGLIGIBLE) * balanced.units.objective or np.isinf(gain):
-        zero = np.zeros(len(iterate.alpha))
+    if gain < np.sqrt(_NEGLIGIBLE) * balanced.units.objective:
+        zero = iterate.alpha * _prices_of_bounds(balanced.form, scaled.alpha)
         trivial = Multipliers.of(reduction, zero)
         yield judged(replace(cleaned, alpha=zero), False, trivial)
         yield judged(replace(iterate, alpha=zero), False, trivial)
+
+
+def _prices_of_bounds(form: Form, alpha: Array) -> Mask:
+    """The multipliers that stay when all the others vanish: those that pay for a norm's own bound."""
+    kept = form.in_cone & (np.abs(alpha) > np.sqrt(_NEGLIGIBLE) * np.abs(alpha).max())
+    for cones in form.cones:
+        kept[cones.rows[:, 2:]] = False
+    return kept
 
 
 def _shared_expansion(candidate: Candidate) -> SharedExpansion | None:
@@ -107,7 +116,10 @@ def solution_from(candidate: Candidate, source: Source) -> Solution:
     certificate = judgement.certificate
     status = cp.OPTIMAL if certificate.ok else cp.USER_LIMIT if source.limited else cp.OPTIMAL_INACCURATE
     shared = _shared_expansion(candidate)
-    answer = Answer(judgement.point, judgement.duals, candidate.iterate, shared, judgement.multipliers.nearby)
+    totals = {key: [np.asarray(judgement.duals[key][0].sum())] for key in judgement.reduction.statement.shapes}
+    answer = Answer(
+        judgement.point, judgement.duals | totals, candidate.iterate, shared, judgement.multipliers.nearby
+    )
     return _solution(judgement.reduction, status, source, certificate, answer)
 
 

@@ -16,6 +16,7 @@ from kmopt.errors import InputError, KmoptError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.scaling import Balanced
 from kmopt.problem import Problem
+from kmopt.refinement import refined
 from kmopt.routes import ACCURACY, Settings, run_native
 from kmopt.solution import Solution
 from kmopt.solvers.backends import NATIVE, backend_named, can_take, installed, require_capable
@@ -106,7 +107,7 @@ def compare(
     for form in forms:
         Settings(form=form or "", tol=tol, time_limit=time_limit)
     repeats = as_count(repeats, "repeats", least=1)
-    reduction = Reduction(problem._statement)
+    reduction = Reduction(refined(problem._statement))
     for component in reduction.form.components:
         _ = component.gram.factor  # shared by all the rows, so charged to none
 
@@ -171,11 +172,13 @@ def _row(reduction: Reduction, label: str, name: str, form: str, run: Run | str,
     if isinstance(run, str):
         return Row(label, version, form, cp.SOLVER_ERROR, cp.SOLVER_ERROR, note=run)
     source = Source(name.upper(), form, run.status, run.iterations, run.timed_out)
-    if run.iterate is None:
-        proof = diagnose(reduction, Deadline()) if run.status in cp.settings.INF_OR_UNB else None
-        solution = solution_without_point(reduction, proof, source, tol)
+    candidate = run.iterate and best_reading(reduction, run.iterate, tol)
+    doubtful = candidate.judgement.may_hide_a_conflict if candidate else run.status in cp.settings.INF_OR_UNB
+    proof = diagnose(reduction, Deadline()) if doubtful else None
+    if candidate and not proof:
+        solution = solution_from(candidate, source)
     else:
-        solution = solution_from(best_reading(reduction, run.iterate, tol), source)
+        solution = solution_without_point(reduction, proof, source, tol)
     # Some solvers take no time limit; one that overran it has not met it, whatever it found.
     status = cp.USER_LIMIT if run.timed_out else solution.status
     return Row(

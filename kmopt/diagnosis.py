@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from kmopt.arrays import EPS
 from kmopt.certify.bound import free_directions, lower_bound
 from kmopt.certify.feasibility import worst_rows
-from kmopt.forms.form import Form, Role
+from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import Balanced
@@ -42,7 +42,9 @@ def diagnose(reduction: Reduction, deadline: Deadline) -> NoOptimum | None:
     if bound.value > 4 * bound.uncertainty + 64 * EPS * np.abs(bound.alpha) @ np.abs(original):
         return _conflict(reduction, np.abs(bound.alpha[: len(reduction.pairing.rows)]))
     s = elastic.A @ nearest.u + sum(c.G @ w for c, w in zip(elastic.components, nearest.w, strict=True))
-    if elastic.rows.loss(s)[~form.in_cone].sum() < _SIGNIFICANT and _descends_for_ever(form, deadline):
+    # A descent that a shape constraint's grid allows may be barred between the points.
+    feasible = elastic.rows.loss(s)[~form.in_cone].sum() < _SIGNIFICANT and not reduction.statement.shapes
+    if feasible and _descends_for_ever(form, deadline):
         return NoOptimum(
             cp.UNBOUNDED,
             "The objective improves without limit; add the penalty or constraint that is missing.",
@@ -90,9 +92,7 @@ def _descends_for_ever(form: Form, deadline: Deadline) -> bool:
     kept = [form.components[m] for m in form.with_role(Role.FREE, Role.BOUNDED)]
     columns = [c.B @ free_directions(c) for c in kept if c.role is Role.FREE and c.gram.factor.rank]
     costs = [free_directions(c).T @ c.cost for c in kept if c.role is Role.FREE and c.gram.factor.rank]
-    if any(
-        c.role is Role.FREE and not (c.gram.finite_dimensional or c.gram.kernel.strictly_positive) for c in kept
-    ):
+    if any(c.role is Role.FREE and not (c.gram.finite_dimensional or c.gram.independent) for c in kept):
         return False
     A, cost = sp.hstack([form.A, *columns], format="csr"), np.concatenate([form.cost, *costs])
     count, rows = A.shape[1], form.rows
@@ -122,9 +122,24 @@ def _descends_for_ever(form: Form, deadline: Deadline) -> bool:
     ray = solve_auxiliary(directions, deadline)
     if ray is None:
         return False
-    s = directions.A @ ray.u + sum(c.G @ w for c, w in zip(components, ray.w, strict=True))
-    gain = cost @ ray.u + sum(c.cost @ (c.gram.L @ w) for c, w in zip(components, ray.w, strict=True))
-    violation = directions.rows.violation(s)[~directions.in_cone].max()
-    return bool(
-        gain + directions.rows.loss(s).sum() < -1e3 * _SIGNIFICANT * abs(gain) - _SIGNIFICANT and violation < 1e-12
+    # Raising the columns that bound atoms takes the ray off the boundary of their cones.
+    raised = replace(ray, u=ray.u + 1e-6 * ray.u * np.r_[form.auxiliary, np.zeros(count - len(form.cost))])
+    return _is_a_descent(directions, ray) or _is_a_descent(directions, raised)
+
+
+def _is_a_descent(directions: Form, ray: Iterate) -> bool:
+    """Every test is relative: along x¹·⁵ − 10⁵x, a step that misses its cone by 10⁻¹⁰ seems to descend."""
+    u, *w = (np.where(np.abs(part) > _SIGNIFICANT / 100, part, 0.0) for part in (ray.u, *ray.w))
+    pairs = list(zip(directions.components, w, strict=True))
+    s = directions.A @ u + sum(c.G @ part for c, part in pairs)
+    terms = abs(directions.A) @ np.abs(u) + sum(np.abs(c.G) @ np.abs(part) for c, part in pairs)
+    s[np.abs(s) <= 1e-12 * terms] = 0
+    gain = directions.cost @ u + sum(c.cost @ (c.gram.L @ part) for c, part in pairs)
+    linear = ~directions.in_cone
+    linear[directions.own] = False  # the unit box
+    allowed = (
+        (directions.rows.violation(s) <= 1e-12 * terms)[linear].all()
+        and all(cones.contains(s[cones.rows]) for cones in directions.cones)
+        and all(np.linalg.norm(part) <= s[c.bound_row] * (1 + 1e-9) for c, part in pairs)
     )
+    return bool(allowed and gain + directions.rows.loss(s).sum() < -1e3 * _SIGNIFICANT * abs(gain) - _SIGNIFICANT)

@@ -26,7 +26,7 @@ def for_nearby_data(
 ) -> Candidate | None:
     form, rows = reduction.form, reduction.form.rows
     movable = reduction.interpolated
-    if not form.separable or not movable.any():
+    if not form.piecewise or not movable.any():
         return None
     diagonal = sum(c.gain * (abs(c.B) @ c.gram.sizes) ** 2 for c in form.components)
     for smoothing in _SMOOTHING:

@@ -6,7 +6,7 @@ from typing import Any
 
 import cvxpy as cp
 
-from kmopt import routes
+from kmopt import refinement, routes
 from kmopt.errors import NotCertifiedWarning
 from kmopt.forms.exports import export_dual, export_primal
 from kmopt.forms.reduction import Reduction
@@ -72,7 +72,7 @@ class Problem:
 
     def primal(self) -> Any:
         """The finite problem, as a plain `cvxpy.Problem` with the same parameters, variables and value."""
-        return export_primal(self._statement)
+        return export_primal(refinement.refined(self._statement))
 
     def dual(self) -> Any:
         """The derived dual, as a plain `cvxpy.Problem` with the same value.
@@ -80,7 +80,7 @@ class Problem:
         A separable problem gives the textbook's dual, which follows the parameters. Any other gives
         a conic dual at their current values.
         """
-        return export_dual(self._statement)
+        return export_dual(refinement.refined(self._statement))
 
     def solve(
         self,
@@ -111,7 +111,8 @@ class Problem:
         """
         settings = routes.Settings(solver, form, tol, warm_start, time_limit, verbose, options)
         self._publish(None)
-        solution = routes.solve(Reduction(self._statement), self._session, settings)
+        solution = refinement.solve(Reduction(self._statement), self._session, settings)
+        self._statement = solution._statement  # with its grids, so that `check` can read this solution's coef
         self._publish(solution)
         _warn_unless_certified(solution)
         return solution

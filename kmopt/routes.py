@@ -100,6 +100,9 @@ def solve(reduction: Reduction, session: Session, settings: Settings) -> Solutio
     source = replace(source, iterations=iterations, timed_out=deadline.passed)
     if best is None:
         return solution_without_point(reduction, None, source, tol)
+    doubtful = not diagnosed and best.judgement.may_hide_a_conflict
+    if doubtful and (proof := diagnose(reduction, deadline)):
+        return solution_without_point(reduction, proof, source, tol)
     session.last = best.iterate
     return solution_from(best, source)
 
@@ -127,7 +130,7 @@ def _finished(reduction: Reduction, run: Run, tol: float, deadline: Deadline) ->
         return None
     exact = (
         finish(reduction.balanced, run.iterate, finish_budget(reduction.form, deadline))
-        if reduction.form.separable
+        if reduction.form.piecewise
         else None
     )
     finished = exact and best_reading(reduction, exact, tol)
@@ -149,7 +152,7 @@ def _requests(reduction: Reduction, settings: Settings, has_start: bool) -> Iter
         if backend.name == NATIVE:
             yield Request(backend, settings.form or DUAL, 0.0)
             continue
-        for accuracy in _accuracies(backend, settings, form.separable):
+        for accuracy in _accuracies(backend, settings, form.piecewise):
             for which in [settings.form] if settings.form else [PRIMAL, DUAL]:
                 warm = settings.warm_start is not False
                 yield Request(backend, which, accuracy, settings.options, warm, settings.verbose)

@@ -7,7 +7,6 @@ import numpy as np
 
 from kmopt.arrays import EPS, Array, Mask
 from kmopt.certify.feasibility import leaf_sizes
-from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.trees import Evaluator, outermost_terms
 
@@ -15,23 +14,27 @@ from kmopt.forms.trees import Evaluator, outermost_terms
 _EXACT_FIT = 256 * EPS
 
 
-def allowance(reduction: Reduction, point: Point, evaluate: Evaluator, s: Array, known: Mask) -> float:
+def allowance(reduction: Reduction, evaluate: Evaluator, s: Array, known: Mask) -> float:
     """Only loss that the point really incurs is forgiven, so a large C cannot excuse an error in ‖f‖."""
     rows = reduction.pairing.rows
     last_digit = 2 * EPS * (np.abs(rows.centre) + rows.width)
     forgiven = float(np.sum(rows.loss(s) - rows.loss(s, last_digit), where=known))
-    return max(forgiven, _zero_optimum(reduction, point, evaluate))
+    return max(forgiven, _zero_optimum(reduction, evaluate))
 
 
-def _zero_optimum(reduction: Reduction, point: Point, evaluate: Evaluator) -> float:
+def _zero_optimum(reduction: Reduction, evaluate: Evaluator) -> float:
     """The whole objective, if rounding in the functions' values accounts for every one of its terms."""
     statement = reduction.statement
-    size = leaf_sizes(reduction, point, evaluate)
+    size = leaf_sizes(reduction, evaluate, borrowed=0.0)
     # Capped by the data, so that a candidate cannot widen its own allowance.
-    data = float(np.max(np.abs(reduction.form.rows.centre) + reduction.form.rows.width))
-    steps = {leaf.id: _EXACT_FIT * min(size(leaf), data) for leaf in [*statement.evaluations, *statement.variables]}
+    rows, leaves = reduction.form.rows, [*statement.evaluations, *statement.variables]
+    # The far side of an inequality is no datum.
+    data = np.max(np.abs(rows.centre), where=~reduction.form.stated_bounds, initial=0)
+    steps = {leaf.id: _EXACT_FIT * np.minimum(size(leaf), data) for leaf in leaves}
     for space in statement.spaces:
-        value_step = max([0.0, *(steps[e.id] for f in space.functions for e in statement.layouts[f].evaluations)])
+        value_step = max(
+            [0.0, *(steps[e.id].max() for e in statement.evaluations if e.function in space.functions)]
+        )
         steps |= {norm.id: value_step / (space.gram.sizes.max(initial=0) or np.inf) for norm in space.norms}
 
     def nudged(sign: float) -> Evaluator:

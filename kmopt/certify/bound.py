@@ -16,6 +16,8 @@ from kmopt.forms.scaling import Balanced
 # Equalities met to rounding prove a bound only if exact ones hold nearby. That takes columns
 # that are well conditioned, or else exactly dependent.
 _LEAST_SINGULAR_VALUE = 1e-9
+# A spectrum that decays, as that of 1, t, t² on timestamps does, passes this on its way to rounding.
+_BEFORE_A_ZERO = 1e-5
 _NORM_ROUNDING = 1e-11
 
 
@@ -133,7 +135,8 @@ def _proves(form: Form, dual: DualSet, alpha: Array) -> bool:
         return True
     values = np.linalg.svd(block, compute_uv=False)
     values /= values[0]
-    return not ((values > 4 * EPS * np.sqrt(max(block.shape))) & (values < _LEAST_SINGULAR_VALUE)).any()
+    visible = values[values > 4 * EPS * np.sqrt(max(block.shape))]
+    return bool(visible.min() >= (_LEAST_SINGULAR_VALUE if len(visible) == len(values) else _BEFORE_A_ZERO))
 
 
 def _gripped(dual: DualSet, alpha: Array, noise: Array) -> Mask:

@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from kmopt.arrays import EPS, Array, ratio
+from kmopt.certify.between import breaches
 from kmopt.certify.certificate import Condition
 from kmopt.forms.lowering import LINEAR_CONSTRAINTS
 from kmopt.forms.point import Point
@@ -19,6 +20,7 @@ from kmopt.functions.placeholders import Evaluation
 
 WORST_ROWS = 5
 _ROUNDING = 32 * EPS
+_BORROWED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,24 @@ def worst_rows(residuals: Array, threshold: float = 0.0) -> tuple[int, ...]:
     return tuple(int(row) for row in order if residuals[row] > threshold)
 
 
-def leaf_sizes(reduction: Reduction, point: Point, evaluate: Evaluator) -> Callable[[Any], float]:
-    """The size of a variable: its largest entry, or for f(X) the largest value that f takes in the problem."""
+def leaf_sizes(reduction: Reduction, evaluate: Evaluator, borrowed: float) -> Callable[[Any], Array]:
+    """The size of each entry: for a functional what the size of f gives it, and otherwise its own.
 
-    def size(leaf: Any) -> float:
-        own = float(np.abs(evaluate(leaf)).max(initial=0))
+    A variable's entries may have unrelated units, so each takes only the fraction `borrowed` of the largest.
+    """
+
+    def size(leaf: Any) -> Array:
+        own = np.abs(evaluate(leaf))
         if not isinstance(leaf, Evaluation):
-            return own
+            return np.maximum(own, borrowed * own.max(initial=0))
         layout = reduction.statement.layouts[leaf.function]
-        values = np.concatenate([evaluate(evaluation) for evaluation in layout.evaluations])
-        return max(own, float(np.abs(values).max()))
+        calls, mine = layout.calls, np.concatenate([np.full(e.size, e is leaf) for e in layout.evaluations])
+        values = ratio(np.concatenate([evaluate(evaluation) for evaluation in layout.evaluations]), calls.units)
+        if leaf.functionals.orders[0] > 0 and (levels := calls.orders <= 0).any():
+            values[levels] -= np.median(values[levels])  # a slope does not grow with a constant
+        return np.full(leaf.shape, max(own.max(), np.abs(values).max() * calls.units[mine].max()))
 
-    sizes: dict[int, float] = {}
+    sizes: dict[int, Array] = {}
     return lambda leaf: sizes[leaf.id] if leaf.id in sizes else sizes.setdefault(leaf.id, size(leaf))
 
 
@@ -56,20 +64,30 @@ def feasibility(
     tol: float,
 ) -> Feasibility:
     statement = reduction.statement
-    size = leaf_sizes(reduction, point, evaluate)
+    size = leaf_sizes(reduction, evaluate, _BORROWED)
     found = [Condition(0.0, tol)]
     penalty = 0.0
     for constraint in statement.constraints:
-        prices = multipliers[constraint.id]
+        prices, label = multipliers[constraint.id], statement.labels[constraint.id]
+        if constraint.id in statement.shapes and not statement.on_grids_only:
+            peaks = breaches(statement.shapes[constraint.id], point)
+            if len(peaks.sizes):
+                penalty += float(peaks.sizes[0] * prices[0].sum())
+                residual = float(ratio(peaks.sizes[0], _scale(constraint, evaluate, size, tol).min()))
+                found.append(Condition(residual, tol, (), f"{label}, at x = {peaks.places[0]:.6g}"))
+            continue
         if type(constraint) in LINEAR_CONSTRAINTS:
-            violation, relative = _linear_violation(constraint, evaluate, size, tol)
+            value = evaluate(constraint.expr)
+            violation = np.maximum(
+                np.max([sign * value for sign in LINEAR_CONSTRAINTS[type(constraint)]], axis=0), 0
+            )
+            relative = ratio(violation, _scale(constraint, evaluate, size, tol)) if violation.any() else violation
             penalty += float(np.sum(np.abs(prices[0]) * violation, where=prices[0] != 0))
         else:
             violation = _conic_violation(constraint, evaluate)
             relative = ratio(violation, max(evaluate.magnitude(arg, size).max() for arg in constraint.args))
             penalty += float(np.linalg.norm(violation)) * float(np.sqrt(sum(np.sum(p**2) for p in prices)))
         relative = np.nan_to_num(relative.ravel(), nan=np.inf, posinf=np.inf)
-        label = statement.labels[constraint.id]
         found.append(Condition(float(relative.max(initial=0)), tol, worst_rows(relative, tol), label))
     for node in nodes([statement.objective, *statement.constraints]):
         if _outside_domain(node, evaluate):
@@ -82,15 +100,9 @@ def feasibility(
     return Feasibility(max(found, key=lambda condition: condition.residual), penalty)
 
 
-def _linear_violation(
-    constraint: Any, evaluate: Evaluator, size: Callable[[Any], float], tol: float
-) -> tuple[Array, Array]:
-    """The violation, and the same relative to the bound or, where that is 0, to the terms that it bounds."""
+def _scale(constraint: Any, evaluate: Evaluator, size: Callable[[Any], Array], tol: float) -> Array:
+    """What a violation is relative to: the bound or, where that is 0, the terms that it bounds."""
     signs, shape = LINEAR_CONSTRAINTS[type(constraint)], constraint.shape
-    value = evaluate(constraint.expr)
-    violation = np.maximum(np.max([sign * value for sign in signs], axis=0), 0)
-    if not violation.any():
-        return violation, violation
     terms = evaluate.magnitude(constraint.expr, size)
     sides = [side for side in constraint.args if side.is_constant() and evaluate(side).any()]
     constants = sides or [term for side in constraint.args for term in addends(side) if term.is_constant()]
@@ -99,7 +111,9 @@ def _linear_violation(
         # Data in an equality may cross zero or sit far from it, so they count by their spread.
         scale = np.abs(constant) if len(signs) == 1 else min(np.ptp(constant) or np.inf, np.abs(constant).max())
         bound = np.minimum(bound, np.where(scale > 0, scale, np.inf))
-    return violation, ratio(violation, np.where(np.isinf(bound), terms, bound + terms * (_ROUNDING / tol)))
+    # In x ≥ 0 the entries at the bound have no size of their own, so they take that of the whole constraint.
+    whole = terms if any(isinstance(leaf, Evaluation) for leaf in constraint.variables()) else terms.max(initial=0)
+    return np.where(np.isinf(bound), whole, bound + terms * (_ROUNDING / tol))
 
 
 def _with_values(node: Any, evaluate: Evaluator) -> Any:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kmopt.arrays import Array, ratio
+from kmopt.arrays import EPS, Array, ratio
 from kmopt.certify import hints
 from kmopt.certify.allowance import allowance
 from kmopt.certify.bound import Bound, lower_bound
@@ -56,7 +56,7 @@ class Judgement:
         primal = float(evaluate.without_constants(statement.objective).item())
         self.uncertainty = abs(cautious.without_constants(statement.objective).item() - primal)
         self.uncertainty += bound.uncertainty + _side_condition_error(reduction, point, bound.alpha)
-        self.allowance = allowance(reduction, point, evaluate, *self._rows) if np.isfinite(primal) else 0.0
+        self.allowance = allowance(reduction, evaluate, *self._rows) if np.isfinite(primal) else 0.0
         self.dual, penalty = bound.value, self.feasibility.penalty
         if multipliers.nearby:
             moved = np.flatnonzero(reduction.interpolated)
@@ -84,6 +84,15 @@ class Judgement:
     def bracketed(self) -> bool:
         """Whether a feasible point and a finite bound show that the optimum is finite."""
         return self.feasibility.condition.ok and bool(np.isfinite(self.gap))
+
+    @property
+    def may_hide_a_conflict(self) -> bool:
+        """Whether a violation, though small next to the point, is not small next to some constraint's data."""
+        (s, known), rows = self._rows, self.reduction.form.rows
+        worst = np.max(self.reduction.pairing.rows.violation(s), where=known, initial=0)
+        data = np.abs([rows.centre - rows.width, rows.centre + rows.width])
+        least = np.min(data, where=rows.hard & (data > 0), initial=np.inf)
+        return bool(worst > max(self.tol * least, 256 * EPS * np.abs(s).max(initial=0)))
 
     @property
     def at_rounding_floor(self) -> bool:
@@ -132,7 +141,7 @@ class Judgement:
         reason, budget = self.multipliers.bound.reason, self.tol * self.scale
         notes = [reason] if reason else []
         if self.uncertainty > max(budget / 4, self.absolute_gap / 100):
-            notes += hints.about_rounding(self.uncertainty / self.scale)
+            notes += hints.about_rounding(ratio(self.uncertainty, self.scale))
         violated = not self.feasibility.condition.ok or self.feasibility.penalty > budget
         if violated or self.reduction.form.with_role(Role.FREE):
             notes += hints.about_failure(self.reduction)

@@ -37,7 +37,7 @@ class Shares:
     def conditions(self) -> dict[str, Condition]:
         rows = self.reduction.pairing.rows
         by_row = np.where(self.known, rows.gaps(self.s, self.alpha[: len(rows)]), 0)
-        curved = rows.softness > 0
+        curved = (rows.softness > 0) | rows.logistic
         mismatch, misplaced = self._component_shares()
         stationarity = mismatch.sum() + by_row[curved].sum()
         # Cones, slacks left too large and kernel weights have no rows; they make up the rest.

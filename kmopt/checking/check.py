@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from kmopt import routes
@@ -102,6 +103,8 @@ def judge_claim(reduction: Reduction, claim: Claim, tol: float) -> Certificate:
         if best.ok:
             break
     assert best is not None
+    if solved.status == cp.INFEASIBLE and best.ok:
+        return solved.certificate
     if best.ok or solved.certificate.gap <= tol / 2:
         return best.certificate
     doubt = (

@@ -111,7 +111,7 @@ def _expansion(
     if centers is None:
         functionals, per = statement.layouts[function].centres, "row at which the problem uses the function"
     else:
-        functionals, per = Functionals(function.points(centers, "centers")), "row of centers"
+        functionals, per = Functionals.at(function.points(centers, "centers")), "row of centers"
     array = as_numbers(coef, name)
     # scikit-learn keeps its coefficients as one row.
     return functionals, as_vector(

@@ -139,7 +139,7 @@ def _restricted(form: Form, coefs: list[Array], u: Array, fixed: Mask, reference
         components=(),
         A=A,
         cost=form.cost[~fixed],
-        rows=Rows(centre, rows.width, rows.softness * ~settled, lower, upper),
+        rows=replace(rows, centre=centre, softness=rows.softness * ~settled, lower=lower, upper=upper),
         own=form.own[~fixed],
         column_blocks=np.unique(form.column_blocks[~fixed], return_inverse=True)[1],
         auxiliary=form.auxiliary[~fixed],

@@ -10,6 +10,9 @@ import scipy.sparse as sp
 
 from kmopt.arrays import Array, Indices, ratio
 
+# On the boundary, rounding can hide a way out of the cone.
+_MARGIN = 1 - 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class Cones(ABC):
@@ -27,6 +30,10 @@ class Cones(ABC):
     @abstractmethod
     def constrain_dual(self, y: Any) -> list[Any]:
         """The same for the dual cone."""
+
+    @abstractmethod
+    def contains(self, x: Array) -> bool:
+        """Whether each row of x is safely in the cone."""
 
     @abstractmethod
     def into_dual(self, y: Array) -> Array:
@@ -63,6 +70,9 @@ class QuadraticCones(Cones):
     def constrain_dual(self, y: Any) -> list[Any]:
         return self.constrain(y, weight=1.0)  # 4 p q ≥ ‖x‖²
 
+    def contains(self, x: Array) -> bool:
+        return bool((x[:, :2] >= 0).all() and (_MARGIN * x[:, 0] * x[:, 1] >= np.sum(x[:, 2:] ** 2, axis=1)).all())
+
     def into_dual(self, y: Array) -> Array:
         y = y.copy()
         y[:, :2] = np.maximum(y[:, :2], 0)
@@ -93,6 +103,11 @@ class ExponentialCones(Cones):
 
     def constrain_dual(self, y: Any) -> list[Any]:
         return [cp.ExpCone(y[:, 0] - y[:, 1], -y[:, 0], y[:, 2])]
+
+    def contains(self, x: Array) -> bool:
+        with np.errstate(all="ignore"):
+            inside = x[:, 1] * np.exp(x[:, 0] / x[:, 1]) <= _MARGIN * x[:, 2]
+        return bool((x[:, 1:] >= 0).all() and np.where(x[:, 1] > 0, inside, x[:, 0] <= 0).all())
 
     @staticmethod
     def _least_v(u: Array, w: Array) -> tuple[Array, Array]:
@@ -131,6 +146,10 @@ class PowerCones(Cones):
         a = self.exponents
         return [cp.PowCone3D(y[:, 0] / a, y[:, 1] / (1 - a), y[:, 2], a)]
 
+    def contains(self, x: Array) -> bool:
+        (u, v, w), a = x.T, self.exponents
+        return bool((x[:, :2] >= 0).all() and (_MARGIN * u**a * v ** (1 - a) >= np.abs(w)).all())
+
     def _reach(self, u: Array, v: Array) -> Array:
         a = self.exponents
         return (u / a) ** a * (v / (1 - a)) ** (1 - a)
@@ -165,6 +184,14 @@ class SemidefiniteCones(Cones):
 
     def constrain_dual(self, y: Any) -> list[Any]:
         return self.constrain(y)
+
+    def contains(self, x: Array) -> bool:
+        order, unpack = self._unpacking()
+        matrices = (x @ unpack.T).reshape(-1, order, order)
+        sizes = np.sqrt(np.abs(matrices.diagonal(axis1=1, axis2=2)))
+        unit = ratio(matrices, sizes[:, :, None] * sizes[:, None, :])
+        zeros = (sizes == 0)[:, None] * np.eye(order)
+        return bool(np.isfinite(unit).all() and (np.linalg.eigvalsh(unit + zeros) >= 1 - _MARGIN).all())
 
     def into_dual(self, y: Array) -> Array:
         order, unpack = self._unpacking()

@@ -52,7 +52,12 @@ def export_primal(statement: Statement) -> Any:
         if is_square(node) and (vector := vector_in(node.args[0])) is not None:
             return cp.sum_squares(vector)
         if isinstance(node, cp.quad_over_lin) and (vector := vector_in(node.args[0])) is not None:
-            return cp.quad_over_lin(vector, rewrite(node.args[1], rule, done))
+            quotient = cp.quad_over_lin(vector, rewrite(node.args[1], rule, done))
+            if node.args[1].is_constant():
+                return quotient
+            # cvxpy evaluates 0/0 to infinity, so an unused kernel would spoil the value.
+            epigraphs.append(quotient <= (bound := cp.Variable()))
+            return cp.pos(bound)
         if isinstance(node, cp.QuadForm) and not node.args[1].variables() + node.args[1].parameters():
             root = quadratic_root(constant_value(node.args[1]))[1]  # cvxpy misfactors a singular matrix
             return cp.sum_squares(root @ rewrite(node.args[0], rule, done)) if len(root) else cp.Constant(0.0)
@@ -61,16 +66,18 @@ def export_primal(statement: Statement) -> Any:
         return values.get(node.id) if isinstance(node, cp.Variable) else None
 
     done: dict[int, Any] = {}
+    epigraphs: list[Any] = []
     objective = rewrite(statement.objective, rule, done)
     stated = {constraint.id for constraint in statement.stated_constraints}
     constraints = [rewrite(c, rule, done) for c in statement.constraints if c.id in stated]
+    constraints += epigraphs
     return cp.Problem(cp.Minimize(objective) if statement.sense > 0 else cp.Maximize(-objective), constraints)
 
 
 def export_dual(statement: Statement) -> Any:
     """The dual: textbook-shaped and live if the form is separable, otherwise a conic snapshot."""
     follower = _Follower(statement)
-    live = bool(statement.parameters) and follower.reduction.form.separable
+    live = bool(statement.parameters) and not statement.shapes and follower.reduction.form.separable
     samples = [follower.reduction.form, *(_probes(follower.reduction) if live else [])]
     follower.coefficients = coefficients = Coefficients(samples, follower.form, statement.parameters)
     dual = dual_model(coefficients, textbook=True).problem

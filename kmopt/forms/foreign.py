@@ -6,6 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.affine.wraps import nonneg_wrap
 
 from kmopt.arrays import Array, Indices
 from kmopt.errors import InputError
@@ -66,6 +67,8 @@ def _stand_in_constraint(item: Foreign, stand_ins: list[Any]) -> Any:
     args = [
         stated if arg is None else next(remaining) for stated, arg in zip(item.node.args, item.args, strict=True)
     ]
+    if isinstance(item.node, cp.xexp):  # convex only where its argument is known to be nonnegative
+        args = [nonneg_wrap(args[0])]
     try:
         node = item.node.copy(args)
     except (TypeError, ValueError, AssertionError):

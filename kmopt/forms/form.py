@@ -76,6 +76,18 @@ class Form:
         """Whether the rows are independent of one another, given s."""
         return not self.cones and not self.with_role(Role.BOUNDED)
 
+    @property
+    def piecewise(self) -> bool:
+        """Whether it is separable and each row is piecewise linear or quadratic."""
+        return self.separable and not self.rows.logistic.any()
+
+    @cached_property
+    def stated_bounds(self) -> Mask:
+        """The inequalities that the user stated. Unlike data, their bounds may lie far from the solution."""
+        rows = self.rows
+        inequality = rows.hard & ((rows.lower == 0) | (rows.upper == 0) | (rows.width > 0))
+        return inequality & (np.diff(self.A[:, self.auxiliary].indptr) == 0)
+
     @cached_property
     def in_cone(self) -> Mask:
         """The rows that a cone or a norm's bound governs."""

@@ -66,6 +66,7 @@ class Lowering:
         self._ramps: list[Ramps] = []
         self._ramp_count = 0
         self._squares: list[_Squares] = []
+        self._logistic: list[tuple[Any, Affine, Indices]] = []
         self._conic: list[Affine] = []
         self._cones: list[Cones] = []
         self._lowered: dict[tuple[int, bool], Affine] = {}
@@ -85,6 +86,9 @@ class Lowering:
         for squares in self._squares:
             self._add_squares(squares, cost)
             unused.append(squares.columns.ravel())
+        for node, argument, columns in self._logistic:
+            self._add_ramps(node, 1.0, argument, cap=cost[columns])
+            unused.append(columns.ravel())
         alive = np.ones(self.width, dtype=bool)
         alive[np.concatenate(unused)] = False
         ramps, conic = Ramps.join(self._ramps, self.width), Affine.stack(self._conic)
@@ -120,7 +124,8 @@ class Lowering:
         self._ramp_count += value.size
         self.terms.append(Term(node, numbers, sign))
         softness, cap = (np.broadcast_to(array, value.offset.shape).ravel() for array in (softness, cap))
-        self._ramps.append(Ramps(value.matrix, value.offset.ravel(), softness, cap, numbers))
+        logistic = np.full(value.size, isinstance(node, cp.logistic))
+        self._ramps.append(Ramps(value.matrix, value.offset.ravel(), softness, cap, logistic, numbers))
 
     def _add_cones(self, rows: Affine, cones: list[Cones]) -> None:
         start = sum(part.size for part in self._conic)
@@ -164,6 +169,9 @@ class Lowering:
             lowered = self._lower_quadratic(node, in_objective)
             if lowered is not None:
                 return lowered
+        if isinstance(node, cp.logistic) and in_objective:
+            self._logistic.append((node, self._lower(node.args[0]), self._new_columns(node, node.shape)))
+            return Affine.columns(self._logistic[-1][2])
         if isinstance(node, cp.Pnorm) and node.p == 2:
             arg, bound = self._lower(node.args[0]), self._bound(node)
             self._add_quadratic_cones(bound, bound, arg, groups(node))

@@ -91,6 +91,10 @@ def primal_model(coefficients: Coefficients) -> Model:
             add_part(rows, -side * times(coefficients(partial(_cap_mask, side, rows)), part))
             costs.append(coefficients(partial(_finite_cap, side, rows, 1.0)) @ part)
             constraints.append(part >= 0)
+    if len(smooth := coefficients.where(lambda f: f.rows.logistic)):
+        part = cp.Variable(len(smooth))
+        add_part(smooth, -times(coefficients(lambda f: (_side(f) * f.rows.temperature)[smooth]), part))
+        costs.append(coefficients(lambda f: (_height(f) * f.rows.temperature)[smooth], True) @ cp.logistic(part))
     for cones in form.cones:
         part = cp.Variable(cones.rows.shape)
         add_part(cones.rows.ravel(), cp.vec(part, order="C"))
@@ -134,7 +138,17 @@ def primal_model(coefficients: Coefficients) -> Model:
 
 
 def _has_cap(side: int, form: Form) -> Any:
-    return np.isfinite(_cap(side, form.rows))
+    return np.isfinite(_cap(side, form.rows)) & ~form.rows.logistic
+
+
+def _side(form: Form) -> Array:
+    """The sign of α on each logistic row, and 0 on the others."""
+    return np.where(form.rows.logistic, np.where(form.rows.upper > 0, 1.0, -1.0), 0.0)
+
+
+def _height(form: Form) -> Array:
+    """The bound on |α| of each logistic row, and 0 on the others."""
+    return np.where(form.rows.logistic, form.rows.upper - form.rows.lower, 0.0)
 
 
 def _cap_mask(side: int, rows: Indices, form: Form) -> Array:
@@ -143,7 +157,7 @@ def _cap_mask(side: int, rows: Indices, form: Form) -> Array:
 
 
 def _finite_cap(side: int, rows: Indices, otherwise: float, form: Form) -> Array:
-    return np.nan_to_num(_cap(side, form.rows)[rows], posinf=otherwise)
+    return np.where(_has_cap(side, form), _cap(side, form.rows), otherwise)[rows]
 
 
 def _row_terms(coefficients: Coefficients, rows: Indices, alpha: Any) -> tuple[list[Any], list[Any]]:
@@ -160,6 +174,11 @@ def _row_terms(coefficients: Coefficients, rows: Indices, alpha: Any) -> tuple[l
     if len(soft := coefficients.where(lambda f: f.rows.softness[rows] > 0)):
         root = coefficients(lambda f: np.sqrt(f.rows.softness[rows[soft]]))
         terms.append(-_squares(times(root, part(soft))) / 2)
+    if len(smooth := coefficients.where(lambda f: f.rows.logistic[rows])):
+        size = times(coefficients(lambda f: _side(f)[rows[smooth]]), part(smooth))
+        height = coefficients(lambda f: _height(f)[rows[smooth]], nonneg=True)
+        entropy = -cp.rel_entr(size, height) - cp.rel_entr(height - size, height)
+        terms.append(coefficients(lambda f: f.rows.temperature[rows[smooth]], nonneg=True) @ entropy)
     for side in (-1, 1):
         if len(capped := coefficients.where(lambda f, side=side: _has_cap(side, f)[rows])):  # type: ignore[misc]
             masked = times(coefficients(partial(_cap_mask, side, rows[capped])), part(capped))

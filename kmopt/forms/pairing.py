@@ -47,7 +47,13 @@ def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices) -> Pairing:
     near, far = np.sort(np.abs([knot[left], knot[right]]), axis=0)
     finest = 2.0 ** median_logs(terms, knot)[1].min(initial=1000)
     precise = far <= _LOPSIDED * np.maximum(near, finest)
-    fits = apart & precise & (alike | (cap[left] == 0) | (cap[right] == 0))
+    fits = (
+        apart
+        & precise
+        & ~ramps.logistic[left]
+        & ~ramps.logistic[right]
+        & (alike | (cap[left] == 0) | (cap[right] == 0))
+    )
     left, right = left[fits], right[fits]
 
     partner = np.arange(len(ramps))
@@ -63,6 +69,7 @@ def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices) -> Pairing:
         softness=np.maximum(softness[heads] * (cap[heads] > 0), softness[tails] * (cap[tails] > 0)),
         lower=np.where(lead[heads] > 0, -cap[heads], 0.0),
         upper=np.where(lead[tails] < 0, cap[tails], 0.0),
+        temperature=(ramps.logistic & (cap > 0))[heads] / np.abs(lead[heads]),
     )
     return Pairing(directions[heads], rows, np.minimum(ramps.origin[heads], ramps.origin[tails]), row_of, lead)
 

@@ -19,7 +19,7 @@ class Point:
     functions: Mapping[Unknown, KnownFunction]
     variables: Mapping[int, Array]
     """By the variable's id."""
-    _values: dict[tuple[KnownFunction, bytes], Array] = field(default_factory=dict, repr=False, compare=False)
+    _values: dict[tuple[KnownFunction, bytes, bool], Array] = field(default_factory=dict, repr=False, compare=False)
 
     def known(self, function: KernelFunction) -> KnownFunction:
         if isinstance(function, KnownFunction):
@@ -38,9 +38,12 @@ class Point:
     def leaf(self, variable: Any) -> Any:
         """The value of a variable or a placeholder. Values come from the very code that predicts."""
         if isinstance(variable, Evaluation):
-            key = (self.known(variable.function), variable.functionals.key)
+            fit = self.known(variable.function)
+            key = (fit, variable.functionals.key, variable.whole)
             if key not in self._values:
-                self._values[key] = key[0].apply(variable.functionals)
+                self._values[key] = (fit.apply if variable.whole else fit.apply_to_kernel_part)(
+                    variable.functionals
+                )
             return self._values[key]
         if isinstance(variable, Norm):
             return known_length(self.known_weights(variable.weights)).value

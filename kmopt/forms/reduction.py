@@ -1,6 +1,7 @@
 """Statement → form, at the parameters' current values, and the way back."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -35,7 +36,7 @@ class Reduction:
         self.lowering = lowering = Lowering(statement)
         system = lowering.system
         eligible = system.plain & (system.in_cones() == 0)
-        eligible[system.ramps.matrix[np.flatnonzero(lowering.is_foreign)].indices] = False
+        eligible[system.ramps.matrix[np.flatnonzero(lowering.is_foreign | system.ramps.logistic)].indices] = False
         system, self._eliminations = eliminate_slacks(system, eligible)
         norm_columns = np.array([lowering.columns[norm.id] for norm in statement.norms], dtype=np.intp)
         self._system, self._penalties = system, _ = extract_penalties(system, norm_columns)
@@ -183,7 +184,7 @@ class Reduction:
             components=tuple(components),
             A=product(stated, from_u),
             cost=from_u.T @ system.cost,
-            rows=Rows(centre, rows.width, rows.softness, rows.lower, rows.upper),
+            rows=replace(rows, centre=centre),
             cones=tuple(cones.shifted(paired) for cones in system.cones),
             constant=constant,
             own=self._own_rows(column_count),

@@ -1,9 +1,10 @@
-"""Convex piecewise linear-quadratic functions of one number, one for each row of a form."""
+"""Convex functions of one number, one for each row of a form."""
 
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from scipy.special import entr, xlog1py
 
 from kmopt.arrays import Array, Indices, Mask, ratio
 
@@ -16,6 +17,9 @@ class Rows:
     jumps, until α meets its bound; lower ≤ 0 ≤ upper. An infinite bound without softness is a
     constraint. Absolute value, hinge, tube, pinball, square, Huber, bounds and equalities are all
     of this kind, and the definition is already the row's part of the dual.
+
+    A row with a `temperature` T is the logistic loss. One of its bounds is 0 and the other ±c, and the
+    maximum gains c T H(|α|/c), where H is the binary entropy.
     """
 
     centre: Array
@@ -23,13 +27,14 @@ class Rows:
     softness: Array
     lower: Array
     upper: Array
+    temperature: Array
 
     @classmethod
     def of(
         cls, centre: Any, width: Any = 0.0, softness: Any = 0.0, lower: Any = -np.inf, upper: Any = np.inf
     ) -> "Rows":
         """Rows from broadcast coefficients; by default the equalities s = centre."""
-        arrays = np.broadcast_arrays(np.atleast_1d(centre), width, softness, lower, upper)
+        arrays = np.broadcast_arrays(np.atleast_1d(centre), width, softness, lower, upper, 0.0)
         return cls(*(array.astype(float) for array in arrays))
 
     @classmethod
@@ -46,6 +51,18 @@ class Rows:
     def hard(self) -> Mask:
         """Which rows constrain s on at least one side."""
         return (self.softness == 0) & (np.isinf(self.lower) | np.isinf(self.upper))
+
+    @property
+    def logistic(self) -> Mask:
+        return (self.temperature > 0) & (self.lower < self.upper)
+
+    def _entropy(self, alpha: Array) -> Array:
+        entropy, rows = np.zeros(len(self)), self.logistic
+        cap = self.lower[rows] + self.upper[rows]
+        share = np.clip(alpha[rows] / cap, 0, 1)
+        # log1p keeps the digits of a tiny share, as separable classes give.
+        entropy[rows] = np.abs(cap) * self.temperature[rows] * (entr(share) - xlog1py(1 - share, -share))
+        return entropy
 
     def _excess(self, s: Array) -> tuple[Array, Array]:
         """The distance from the flat part, and the greatest slope on that side."""
@@ -67,16 +84,23 @@ class Rows:
         excess = np.maximum(excess - forgiven, 0)
         slope = np.minimum(ratio(excess, self.softness), cap)
         slope[np.isinf(slope)] = 0
-        return slope * (excess - self.softness * slope / 2)
+        loss = slope * (excess - self.softness * slope / 2)
+        if (rows := self.logistic).any():
+            cap, temperature = self.lower[rows] + self.upper[rows], self.temperature[rows]
+            shortfall = np.sign(cap) * (self.centre - s)[rows] - np.broadcast_to(forgiven, s.shape)[rows]
+            loss[rows] = np.abs(cap) * temperature * np.logaddexp(0, shortfall / temperature)
+        return loss
 
     def dual_terms(self, alpha: Array) -> Array:
         """−ψ*(−α), for α within its bounds."""
-        return alpha * self.centre - self.width * np.abs(alpha) - self.softness * alpha**2 / 2
+        return (
+            alpha * self.centre - self.width * np.abs(alpha) - self.softness * alpha**2 / 2 + self._entropy(alpha)
+        )
 
     def gaps(self, s: Array, alpha: Array) -> Array:
         """ψ(s) + ψ*(−α) + α s, which is nonnegative, and zero exactly when −α is a slope of ψ at s."""
         coupling = alpha * (s - self.centre) + self.width * np.abs(alpha) + self.softness * alpha**2 / 2
-        return np.abs(self.loss(s) + coupling)
+        return np.abs(self.loss(s) + coupling - self._entropy(alpha))
 
     def clip(self, alpha: Array) -> Array:
         return np.clip(alpha, self.lower, self.upper)

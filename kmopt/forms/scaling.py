@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
-from kmopt.arrays import EPS, Array, Indices, Mask
+from kmopt.arrays import EPS, Array, Indices
 from kmopt.forms.affine import Sparse, entry_rows, scaled
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.form import Form, Iterate, Role
@@ -69,6 +69,7 @@ class Balanced:
                 rows.softness / units.rows / price,
                 rows.lower * price,
                 rows.upper * price,
+                rows.temperature / units.rows,
             ),
             constant=0.0,
         )
@@ -86,13 +87,6 @@ class Balanced:
         return Iterate(alpha, (iterate.u - self.shift) / units.columns, w, iterate.shares)
 
 
-def _is_bound(form: Form) -> Mask:
-    """The inequalities that the user stated. Unlike data, their bounds may lie far from the solution."""
-    rows = form.rows
-    inequality = rows.hard & ((rows.lower == 0) | (rows.upper == 0) | (rows.width > 0))
-    return inequality & (np.diff(form.A[:, form.auxiliary].indptr) == 0)
-
-
 def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
     """The least-squares fit of the rows' centres by columns without a row of their own, and the residual."""
     rows, shift = form.rows, np.zeros(len(form.cost))
@@ -101,7 +95,7 @@ def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
         return shift, rows.centre
     A = form.A[:, free]
     touched = (np.diff(A.indptr) > 0) & (rows.lower < rows.upper)
-    data = touched & ~_is_bound(form)
+    data = touched & ~form.stated_bounds
     used = np.flatnonzero(data if data.any() else touched & (rows.width > 0))
     if not len(used):
         return shift, rows.centre
@@ -197,7 +191,7 @@ def _natural_units(form: Form, rounding: float) -> Units:
         if cost := np.abs(component.cost * component.gram.sizes).max(initial=0):
             equations.add(_OBJECTIVE, np.log2(cost), (1, objective), (-1, unit))
 
-    is_bound = _is_bound(form)
+    is_bound = form.stated_bounds.copy()
     for cones in form.cones:
         if isinstance(cones, QuadraticCones):
             p, q, x = blocks[cones.rows[:, :3]].T
@@ -207,6 +201,8 @@ def _natural_units(form: Form, rounding: float) -> Units:
     for weight, chosen in [(_DATA, ~is_bound), (_BOUND, is_bound)]:
         found, logs = median_logs(blocks[chosen], size[chosen])
         equations.add(weight, logs, (1, found))
+    found, logs = median_logs(blocks, rows.temperature)
+    equations.add(_DATA, logs, (1, found))
     slopes = np.nan_to_num(np.array([-rows.lower, rows.upper]), posinf=0).max(axis=0)
     found, logs = median_logs(blocks, np.where(rows.softness == 0, slopes, 0))
     equations.add(_OBJECTIVE, logs, (1, objective), (-1, found))

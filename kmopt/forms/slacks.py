@@ -165,6 +165,7 @@ class _Slacks:
             needs.offset[sloped] - self.start[columns[sloped]],
             np.zeros(len(sloped)),
             self.cost[columns[sloped]],
+            np.zeros(len(sloped), dtype=bool),
             ramps.origin[rows[sloped]],
         )
         # Each rising ramp on ξ becomes the same ramp on each of its needs.
@@ -175,6 +176,7 @@ class _Slacks:
             own_slopes[own] * needs.offset[need] + ramps.offset[own_rows[own]],
             ramps.softness[own_rows[own]],
             ramps.cap[own_rows[own]],
+            np.zeros(len(own), dtype=bool),
             ramps.origin[rows[need]],
         )
         children = Ramps.join([ramps.take(kept), from_cost, from_own], width)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,7 @@ from kmopt.functions.functionals import Functionals, gram_block
 from kmopt.functions.gram import Gram, Length
 from kmopt.functions.known import KnownFunction
 from kmopt.functions.placeholders import Evaluation, Norm, Placeholder
+from kmopt.functions.shapes import Shape
 from kmopt.functions.unknown import Expansion, Function, Unknown
 from kmopt.functions.unpenalised import Unpenalised
 
@@ -63,7 +65,7 @@ class Layout:
         if self.space is not None:
             return self.space.gram.functionals
         assert isinstance(self.function, Expansion)
-        return Functionals(self.function.centers)
+        return Functionals.at(self.function.centers)
 
     @cached_property
     def unpenalised(self) -> Unpenalised:
@@ -74,7 +76,8 @@ class Layout:
         """The unpenalised columns at the calls."""
         if not self.evaluations:
             return np.zeros((0, len(self.unpenalised.exponents)))
-        return self.unpenalised.columns(self.calls)
+        whole = np.repeat([e.whole for e in self.evaluations], [e.size for e in self.evaluations])
+        return self.unpenalised.columns(self.calls) * whole[:, None]
 
     @cached_property
     def design(self) -> Array:
@@ -88,7 +91,9 @@ class Layout:
 class Statement:
     """Minimise `objective` under `constraints`. Nothing here depends on the parameters' values.
 
-    `extra_centres` widens the space of a function, to hold a candidate expanded off the data.
+    `extra_centres` widens the space of a function, to hold a candidate expanded off the data. A shape
+    constraint is imposed on its grid, by id in `grids`. That relaxes the problem, so a bound on the
+    optimum stays valid, and the certificate looks between the points.
     """
 
     def __init__(
@@ -97,6 +102,7 @@ class Statement:
         constraints: Sequence[Any],
         model: Any = None,
         extra_centres: Mapping[Function, Functionals] | None = None,
+        grids: Mapping[int, Array] | None = None,
     ) -> None:
         if not isinstance(objective, (cp.Minimize, cp.Maximize)):
             raise InputError("objective is not an objective; wrap it in cp.Minimize(...) or cp.Maximize(...).")
@@ -117,7 +123,14 @@ class Statement:
         # A constraint listed twice counts once, as its one dual_value demands.
         first = {constraint.id: index for index, constraint in reversed(list(enumerate(constraints)))}
         self.labels = {key: f"constraints[{index}]" for key, index in sorted(first.items(), key=lambda p: p[1])}
-        self.constraints = [checked(constraints[first[key]], label) for key, label in self.labels.items()]
+        self.extra_centres = extra_centres or {}
+        self.shapes = {c.id: c for c in constraints if isinstance(c, Shape)}
+        self.grids = {key: (grids or {}).get(key, shape.first_grid) for key, shape in self.shapes.items()}
+        self.on_grids_only = False
+        finite = {key: shape.on(self.grids[key], key) for key, shape in self.shapes.items()}
+        self.constraints = [
+            checked(finite.get(key, constraints[first[key]]), self.labels[key]) for key in self.labels
+        ]
 
         leaves = [node for node in nodes([self.objective, *self.constraints]) if isinstance(node, cp.Variable)]
         leaves.sort(key=lambda leaf: leaf.id)
@@ -137,13 +150,29 @@ class Statement:
         parameters = [p for root in [self.objective, *self.constraints] for p in root.parameters()]
         self.parameters = list({parameter.id: parameter for parameter in parameters}.values())
 
-        self.spaces = self._spaces(extra_centres or {})
+        self.spaces = self._spaces(self.extra_centres)
         space_of: dict[Unknown, Space] = {f: space for space in self.spaces for f in space.functions}
         self.layouts = {
             f: Layout(f, tuple(e for e in self.evaluations if e.function is f), space_of.get(f))
             for f in self.functions
         }
         self.model = self._model(model)
+
+    def widened(self, extra_centres: Mapping[Function, Functionals]) -> "Statement":
+        return Statement(
+            self.stated_objective, self.stated_constraints, self.stated_model, extra_centres, self.grids
+        )
+
+    def with_grids(self, grids: Mapping[int, Array]) -> "Statement":
+        return Statement(
+            self.stated_objective, self.stated_constraints, self.stated_model, self.extra_centres, grids
+        )
+
+    def relaxed(self) -> "Statement":
+        """The same statement, to be judged on its grids alone."""
+        relaxation = copy(self)
+        relaxation.on_grids_only = True
+        return relaxation
 
     def _spaces(self, extra_centres: Mapping[Function, Functionals]) -> list[Space]:
         pools = [[function] for function in self.functions if isinstance(function, Function)]

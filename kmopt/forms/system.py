@@ -14,13 +14,15 @@ from kmopt.forms.cones import Cones
 class Ramps:
     """Each row adds max over 0 ≤ t ≤ cap of t v − softness t²/2, where v = matrix @ x + offset.
 
-    With no softness and no cap, that is the constraint v ≤ 0 with the multiplier t.
+    With no softness and no cap, that is the constraint v ≤ 0 with the multiplier t. A `logistic`
+    row adds cap · log(1 + exp v) instead.
     """
 
     matrix: Sparse
     offset: Array
     softness: Array
     cap: Array
+    logistic: Mask
     origin: Indices
     """The ramp of the lowered statement that this one descends from."""
 
@@ -31,7 +33,9 @@ class Ramps:
             for field in fields(cls)[1:]
         ]
         offset, softness, cap = (vector.astype(float) for vector in vectors[:3])
-        return cls(stacked([part.matrix for part in parts], width), offset, softness, cap, vectors[3])
+        return cls(
+            stacked([part.matrix for part in parts], width), offset, softness, cap, vectors[3] > 0, vectors[4]
+        )
 
     def __len__(self) -> int:
         return len(self.offset)

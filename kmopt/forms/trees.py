@@ -121,10 +121,10 @@ class Evaluator:
         ]
         return apply_atom(node, arguments)
 
-    def magnitude(self, node: Any, leaf: Callable[[Any], float]) -> Array:
-        """The size of the terms that make up the value, were none to cancel. `leaf` sizes a variable."""
+    def magnitude(self, node: Any, leaf: Callable[[Any], Array]) -> Array:
+        """The size of the terms that make up the value, were none to cancel. `leaf` sizes a variable's entries."""
         if isinstance(node, cp.Variable):
-            return np.full(node.shape, leaf(node))
+            return leaf(node)
         if node.is_constant():
             return np.abs(self(node))
         if is_linear(node) or isinstance(node, (cp.abs, cp.maximum, cp.max, cp.norm1, cp.norm_inf, cp.Pnorm)):

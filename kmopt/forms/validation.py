@@ -69,6 +69,8 @@ def _safe_node(node: Any, done: dict[int, Any]) -> Any:
     def safe(arg: Any) -> Any:
         return rewrite(arg, lambda inner: _safe_node(inner, done), done)
 
+    if isinstance(node, cp.real) or (isinstance(node, cp.Power) and node.p.value == 1 and node.is_affine()):
+        return safe(node.args[0])
     if isinstance(node, special_index):  # cvxpy copies constants, but keeps the caller's index array
         return special_index(safe(node.args[0]), deepcopy(node.key))
     if isinstance(node, cp.QuadForm) and isinstance(node.args[1], cp.Constant):

@@ -7,11 +7,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from kmopt.arrays import Array, as_scalar, as_vector
+from kmopt.arrays import Array, as_scalar, as_vector, ratio
 from kmopt.errors import InputError
 from kmopt.forms.coefficients import Derived
 from kmopt.functions.functionals import Functionals
 from kmopt.functions.gram import Gram
+from kmopt.functions.losses import as_labels
 from kmopt.functions.unknown import Function, Unknown
 from kmopt.functions.unpenalised import Unpenalised
 from kmopt.kernels.base import Kernel, as_kernel
@@ -33,6 +34,13 @@ class Data:
     def root_w(self) -> Any:
         return cp.sqrt(self.w) if isinstance(self.w, cp.Expression) else np.sqrt(self.w)
 
+    @property
+    def per_copy(self) -> Any:
+        """1/w, and 0 for a removed row."""
+        if isinstance(self.w, cp.Expression):
+            return Derived(lambda: ratio(self.w.value > 0, self.w.value), self.n, self.w.parameters(), nonneg=True)
+        return ratio(self.w > 0, self.w)
+
     @cached_property
     def _present(self) -> Any:
         """1 for the rows of positive weight and 0 for the others, or None if there can be no others."""
@@ -41,7 +49,7 @@ class Data:
         return None if self.w.all() else (self.w > 0).astype(float)
 
     def in_use(self, by_centre: Any) -> Any:
-        """Zero the entries for the centres of an expansion that a weight of 0 has removed."""
+        """Zero the entries for the rows, or an expansion's centres, that a weight of 0 has removed."""
         return by_centre if self._present is None else cp.multiply(self._present, by_centre)
 
     def removed(self, coef: Any) -> list[Any]:
@@ -50,7 +58,7 @@ class Data:
 
     def columns(self, function: Unknown) -> Array:
         """P: the function's unpenalised columns at the samples."""
-        samples = Functionals(self.X)
+        samples = Functionals.at(self.X)
         return Unpenalised.around(samples, function.degree, function.basis).columns(samples)
 
     def side_conditions(self, function: Unknown, alpha: Any) -> list[Any]:
@@ -60,7 +68,7 @@ class Data:
 
     def energy(self, function: Function, alpha: Any) -> Any:
         """αᵀKα under the side conditions, through a factor of K: cvxpy misfactors Gram matrices."""
-        L = Gram(function.kernel, Functionals(self.X)).L
+        L = Gram(function.kernel, Functionals.at(self.X)).L
         return cp.sum_squares(L.T @ alpha) if L.size else cp.Constant(0.0)
 
 
@@ -73,6 +81,26 @@ def read_data(X: Any, y: Any, kernel: Kernel, weights: Any = None) -> Data:
     elif (w < 0).any() or not w.any():
         raise InputError("weights must be nonnegative and not all zero; use 0 to leave a row out.")
     return Data(points, _vector(y, "y", n), w)
+
+
+def read_labelled(X: Any, y: Any, kernel: Kernel, weights: Any = None) -> Data:
+    data = read_data(X, y, kernel, weights)
+    as_labels(data.y, "y")
+    return data
+
+
+def raised(loss: Any, power: Any) -> Any:
+    if power not in (1, 2):
+        raise InputError(f"power is {power!r}; pass 1 or 2.")
+    return loss if power == 1 else cp.square(loss)
+
+
+def fraction(value: Any, name: str, *, one: bool = False) -> Any:
+    """A hyper-parameter between 0 and 1; `one` allows 1 itself."""
+    parameter = hyperparameter(value, name)
+    if parameter.value is not None and (parameter.value > 1 or (parameter.value == 1 and not one)):
+        raise InputError(f"{name} is {parameter.value:g}; pass a fraction between 0 and 1.")
+    return parameter
 
 
 def hyperparameter(value: Any, name: str, *, zero: bool = False) -> Any:

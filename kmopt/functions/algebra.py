@@ -4,10 +4,13 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
-from kmopt.arrays import Array, as_numbers
+from kmopt.arrays import Array, as_count, as_numbers
 from kmopt.errors import InputError
 from kmopt.functions.functionals import Functionals
+from kmopt.functions.shapes import Stretch
+from kmopt.functions.unpenalised import Basis
 from kmopt.kernels.base import Kernel
 
 
@@ -22,8 +25,8 @@ class Member(ABC):
         """Return X as samples on which this function is defined."""
 
     @abstractmethod
-    def apply(self, functionals: Functionals) -> Any:
-        """The value of each functional on this function, shape (n,)."""
+    def apply(self, functionals: Functionals, remember: bool = True) -> Any:
+        """The value of each functional on this function, shape (n,). `remember` lets equal calls share it."""
 
     @abstractmethod
     def combination(self) -> "Combination":
@@ -31,7 +34,37 @@ class Member(ABC):
 
     def __call__(self, X: Any) -> Any:
         """The values at X, shape (n,). Rows are samples; a 1-D array is n samples of one feature."""
-        return self.apply(Functionals(self.points(X)))
+        return self.apply(Functionals.at(self.points(X)))
+
+    def derivative(self, X: Any, order: int = 1, axis: int = 0) -> Any:
+        """The first or second derivative along the feature `axis`, at X; shape (n,)."""
+        points = self.points(X)
+        if as_count(axis, "axis") >= points.shape[1]:
+            raise InputError(f"axis is {axis}, but X has {points.shape[1]} features; number them from 0.")
+        return self.apply(Functionals.at(points, _as_order(order), int(axis)))
+
+    def integral(self, lower: Any, upper: Any) -> Any:
+        """The integral over each of n intervals or boxes, shape (n,). The corners are laid out as X is.
+
+        One corner, such as the 0 of `f.integral(0, x)`, serves for all the rows.
+        """
+        low, high = self.points(lower, "lower"), self.points(upper, "upper")
+        if (len(low) != len(high) and 1 not in (len(low), len(high))) or low.shape[1] != high.shape[1]:
+            raise InputError(f"lower has shape {low.shape} and upper {high.shape}; give each box a row in both.")
+        low, high = np.broadcast_arrays(low, high)
+        if len(reversed_rows := np.flatnonzero((low > high).any(axis=1))):
+            raise InputError(f"lower exceeds upper in row {reversed_rows[0]}; swap them.")
+        return self.apply(Functionals.over(low, high))
+
+    def over(self, lower: float, upper: float, order: int = 0) -> Stretch:
+        """A function of one feature, or its derivative, on a whole interval. Compare it to make a constraint.
+
+        `f.over(0, 1) >= 0` bounds f, `f.over(0, 1, order=1) >= 0` makes it increase, and `order=2` convex.
+        """
+        ends = self.points([lower, upper], "The interval")
+        if ends.shape != (2, 1) or ends[0] >= ends[1]:
+            raise InputError(f"The interval from {lower!r} to {upper!r} is empty; pass two numbers, lower first.")
+        return Stretch(self.combination(), ends[0, 0], ends[1, 0], _as_order(order))
 
     def __add__(self, other: Any) -> "Combination":
         mine = self.combination()
@@ -70,6 +103,12 @@ class Member(ABC):
         )
 
 
+def _as_order(order: Any) -> int:
+    if as_count(order, "order") > 2:
+        raise InputError(f"order is {order}; kmopt has derivatives up to the second, so pass 0, 1 or 2.")
+    return int(order)
+
+
 def _as_factor(value: Any) -> float:
     if isinstance(value, Member | cp.Expression) or as_numbers(value, "A function's factor").ndim:
         raise InputError("A function can be scaled only by a number; scale its values instead, as in p * f(X).")
@@ -82,7 +121,9 @@ def _as_constant(value: Any) -> Any:
         raise InputError(
             f"Cannot add shape {constant.shape} to a function; add a scalar, or add to its values, f(X) + v."
         )
-    return constant if isinstance(constant, cp.Expression) else constant.item()
+    if isinstance(constant, cp.Expression):
+        return constant if not constant.shape else cp.sum(constant)
+    return constant.item()
 
 
 class KernelFunction(Member):
@@ -90,6 +131,11 @@ class KernelFunction(Member):
 
     kernel: Kernel
     features: int | None = None
+    basis: Basis | None = None
+
+    @abstractmethod
+    def apply_to_kernel_part(self, functionals: Functionals) -> Any:
+        """As `apply`, without the unpenalised part."""
 
     def points(self, X: Any, name: str = "X") -> Array:
         points = self.kernel.points(X, name)
@@ -116,9 +162,13 @@ class Combination(Member):
             X = part.points(X, name)
         return X
 
-    def apply(self, functionals: Functionals) -> Any:
-        terms = [f.apply(functionals) if w == 1 else w * f.apply(functionals) for f, w in self.weights.items()]
-        return sum(terms[1:], terms[0]) + self.constant
+    def apply(self, functionals: Functionals, remember: bool = True) -> Any:
+        values = [(f.apply(functionals, remember), weight) for f, weight in self.weights.items()]
+        terms = [value if weight == 1 else weight * value for value, weight in values]
+        total = sum(terms[1:], terms[0])
+        if not isinstance(self.constant, cp.Expression) and not self.constant:
+            return total
+        return total + (self.constant if functionals.only_values else self.constant * functionals.of_one)
 
     def combination(self) -> "Combination":
         return self

@@ -1,7 +1,7 @@
 """Linear functionals, and the Gram block between two sets of them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,13 +9,25 @@ import numpy as np
 
 from kmopt.arrays import Array, Indices, frozen
 from kmopt.kernels.base import Kernel
+from kmopt.kernels.operators import INTEGRAL, Operator
 
 
 @dataclass(frozen=True, eq=False)
 class Functionals:
-    """The maps f ↦ f(points[i]), one a row."""
+    """Values, derivatives and integrals, one a row. The fields are those of an `Operator`, for each row."""
 
     points: Array
+    upper: Array
+    orders: Indices
+    axes: Indices
+
+    @classmethod
+    def at(cls, points: Array, order: int = 0, axis: int = 0) -> "Functionals":
+        return cls(points, points, np.full(len(points), order), np.full(len(points), axis * bool(order)))
+
+    @classmethod
+    def over(cls, lower: Array, upper: Array) -> "Functionals":
+        return cls(lower, upper, np.full(len(lower), INTEGRAL), np.zeros(len(lower), dtype=np.intp))
 
     def __len__(self) -> int:
         return len(self.points)
@@ -25,27 +37,65 @@ class Functionals:
         return self.points.shape[1]
 
     @cached_property
+    def only_values(self) -> bool:
+        return not self.orders.any()
+
+    @property
+    def _table(self) -> Array:
+        return (
+            self.points if self.only_values else np.column_stack([self.points, self.upper, self.orders, self.axes])
+        )
+
+    @cached_property
     def key(self) -> bytes:
         """Equal exactly for equal functionals in equal order."""
-        return hashlib.sha256(repr(self.points.shape).encode() + self.points.tobytes()).digest()
+        return hashlib.sha256(repr((self.points.shape, self.only_values)).encode() + self._table.tobytes()).digest()
 
     @cached_property
     def sites(self) -> Indices:
         """A label for each row, from 0 up, shared by the rows that are the same functional."""
-        return np.unique(self.points, axis=0, return_inverse=True)[1].ravel()
+        return np.unique(self._table, axis=0, return_inverse=True)[1].ravel()
+
+    @property
+    def of_one(self) -> Array:
+        """Each functional's value on the constant 1."""
+        return np.where(self.orders == INTEGRAL, np.prod(self.upper - self.points, axis=1), self.orders == 0)
+
+    @cached_property
+    def units(self) -> Array:
+        """Each functional's size on a function of size 1 that varies over the range of them all."""
+        if self.only_values:
+            return np.ones(len(self))
+        extent = self.upper.max(axis=0) - self.points.min(axis=0)
+        return np.where(self.orders > 0, np.where(extent > 0, extent, 1.0)[self.axes] ** -self.orders, self.of_one)
+
+    def operators(self) -> Iterator[tuple[Indices, Operator]]:
+        """The rows of each kind."""
+        if self.only_values:
+            yield np.arange(len(self)), Operator(self.points, self.points)
+            return
+        for order, axis in np.unique([self.orders, self.axes], axis=1).T.tolist():
+            rows = np.flatnonzero((self.orders == order) & (self.axes == axis))
+            yield rows, Operator(self.points[rows], self.upper[rows], order, axis)
 
     def take(self, rows: Indices | slice) -> "Functionals":
-        return Functionals(self.points[rows])
+        return Functionals(self.points[rows], self.upper[rows], self.orders[rows], self.axes[rows])
 
     @staticmethod
     def join(parts: Sequence["Functionals"]) -> "Functionals":
-        if len(parts) == 1:
-            return parts[0]
-        return Functionals(frozen(np.vstack([part.points for part in parts] or [np.zeros((0, 1))])))
+        if len(parts) <= 1:
+            return parts[0] if parts else Functionals.at(np.zeros((0, 1)))
+        names = ("points", "upper", "orders", "axes")
+        return Functionals(*(frozen(np.concatenate([getattr(part, name) for part in parts])) for name in names))
 
 
 def gram_block(kernel: Kernel, left: Functionals, right: Functionals) -> Array:
     """Apply `left` to the kernel's first argument and `right` to its second."""
-    if not len(left) or not len(right):
-        return np.zeros((len(left), len(right)))
-    return kernel(left.points, right.points)
+    if len(left) and len(right) and left.only_values and right.only_values:
+        return kernel(left.points, right.points)
+    block = np.zeros((len(left), len(right)))
+    if block.size:
+        for rows, first in left.operators():
+            for columns, second in right.operators():
+                block[np.ix_(rows, columns)] = kernel._block(first, second)
+    return block

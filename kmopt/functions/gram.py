@@ -11,6 +11,7 @@ from kmopt.functions.functionals import Functionals, gram_block
 from kmopt.functions.unpenalised import Unpenalised
 from kmopt.kernels.base import Kernel
 from kmopt.kernels.cholesky import Factor, pivoted_cholesky
+from kmopt.kernels.operators import INTEGRAL
 
 # A smaller pivot leaves too few digits in its column to prove what the kernel's range is.
 _TRUSTED_PIVOT = 1e-10
@@ -58,7 +59,8 @@ class Gram:
         """Entry (i, j) is known to about eps · sizes[i] · sizes[j]."""
         if self.kernel.null_degree is None:
             return np.sqrt(np.abs(self.matrix.diagonal()))
-        return np.sqrt(np.abs(self.matrix).max(axis=1, initial=0))
+        units = self.functionals.units
+        return np.sqrt(units * ratio(np.abs(self.matrix), units).max(axis=1, initial=0))
 
     def project(self, coef: Array, keep_zeros: bool = False) -> Array:
         """Π coef, or with `keep_zeros` the nearest coefficients on the same support that Π leaves alone."""
@@ -85,7 +87,10 @@ class Gram:
 
     @cached_property
     def _dimension(self) -> float:
-        return self.kernel._dimension(self.functionals.points) if len(self) else 0
+        points, features = self.functionals.points, self.functionals.features
+        if not self.functionals.only_values:  # derivatives and boxes leave the span of their points
+            points = np.eye(features + 1, features)
+        return self.kernel._dimension(points) if len(self) else 0
 
     @cached_property
     def factor(self) -> Factor:
@@ -107,6 +112,13 @@ class Gram:
         if self._dimension >= self.freedom:
             return False
         return self.factor.rank == self._dimension and self.factor.smallest_pivot > _TRUSTED_PIVOT
+
+    @property
+    def independent(self) -> bool:
+        """Whether the distinct functionals can take any values. Integrals may add up to one another."""
+        if (self.functionals.orders == INTEGRAL).any():
+            return not self.ill_conditioned and self.factor.rank == self.freedom
+        return self.kernel.strictly_positive
 
     @property
     def ill_conditioned(self) -> bool:

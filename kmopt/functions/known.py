@@ -23,7 +23,7 @@ class KnownFunction(KernelFunction):
     """
 
     def __init__(self, kernel: Kernel, centers: Any, coef: Any) -> None:
-        functionals = Functionals(as_kernel(kernel).points(centers, "centers"))
+        functionals = Functionals.at(as_kernel(kernel).points(centers, "centers"))
         self._assign(kernel, functionals, as_vector(coef, "coef", len(functionals), "centre"), None, np.zeros(0))
 
     @classmethod
@@ -43,6 +43,7 @@ class KnownFunction(KernelFunction):
         self.features = functionals.features if len(functionals) else None
         self._coef: Array = frozen(coef + 0.0)
         self.unpenalised = part
+        self.basis = part.basis if part else None
         self.unpenalised_weights: Array = frozen(weights)
 
     @property
@@ -51,6 +52,7 @@ class KnownFunction(KernelFunction):
 
     @property
     def centers(self) -> Array:
+        """Where each entry of `coef` acts: the point of a value or a derivative, or a box's lower corner."""
         return self.functionals.points
 
     @property
@@ -65,7 +67,13 @@ class KnownFunction(KernelFunction):
         """The indices where `coef` is not zero."""
         return np.flatnonzero(self.coef)
 
-    def apply(self, functionals: Functionals) -> Array:
+    def apply(self, functionals: Functionals, remember: bool = True) -> Array:
+        values = self.apply_to_kernel_part(functionals)
+        if self.unpenalised is not None and self.unpenalised_weights.any():
+            values += self.unpenalised.columns(functionals) @ self.unpenalised_weights
+        return values
+
+    def apply_to_kernel_part(self, functionals: Functionals) -> Array:
         support = self.support
         centres, coef = self.functionals.take(support), self.coef[support]
         values = np.empty(len(functionals))
@@ -73,8 +81,6 @@ class KnownFunction(KernelFunction):
         for start in range(0, len(values), step):
             rows = slice(start, start + step)
             values[rows] = gram_block(self.kernel, functionals.take(rows), centres) @ coef
-        if self.unpenalised is not None and self.unpenalised_weights.any():
-            values += self.unpenalised.columns(functionals) @ self.unpenalised_weights
         return values
 
     def __repr__(self) -> str:

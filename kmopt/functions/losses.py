@@ -31,10 +31,12 @@ def pinball(r: Any, tau: Any) -> Any:
 
 def hinge(scores: Any, labels: Any) -> Any:
     """max(0, 1 − labels · scores), for labels of −1 and +1."""
+    return cp.pos(1 - cp.multiply(as_labels(labels, "labels"), scores))
+
+
+def as_labels(labels: Any, name: str) -> Any:
     if not isinstance(labels, cp.Expression):
-        labels = as_numbers(labels, "labels")
-        if (np.abs(labels) != 1).any():
-            raise InputError(
-                f"labels holds {labels[np.abs(labels) != 1].flat[0]:g}; code the two classes as −1 and +1."
-            )
-    return cp.pos(1 - cp.multiply(labels, scores))
+        labels = as_numbers(labels, name)
+        if len(others := labels[np.abs(labels) != 1]):
+            raise InputError(f"{name} holds {others[0]:g}; code the two classes as −1 and +1.")
+    return labels

@@ -1,4 +1,4 @@
-"""‖f‖ and ‖f‖², for a function or a combination of functions on one kernel."""
+"""‖f‖, ‖f‖² and ⟨f, g⟩, for functions or combinations of functions on one kernel."""
 
 from typing import Any
 
@@ -26,6 +26,35 @@ def norm(f: Member) -> Any:
 def sqnorm(f: Member) -> Any:
     """‖f‖², as `norm`. Write ‖f‖²/d as `cp.quad_over_lin(km.norm(f), d)`."""
     return _power_of_norm(f, 2)
+
+
+def inner(f: Member, g: Member) -> Any:
+    """⟨f, g⟩: a number if both are known, and an affine expression if one is. Unpenalised parts do not count.
+
+    >>> from kmopt.kernels import Linear
+    >>> inner(KnownFunction(Linear(), [2.0], [1.0]), KnownFunction(Linear(), [3.0], [1.0]))
+    6.0
+    """
+    first, second = kernel_parts(f), kernel_parts(g)
+    _require_one_space([*first, *second], "f and g are")
+    if any(isinstance(part, Function) for part in second):
+        if first == second:
+            return sqnorm(f)
+        first, second = second, first
+    known = {part: weight for part, weight in second.items() if isinstance(part, KnownFunction)}
+    if len(known) < len(second):
+        raise InputError(
+            "The inner product of two unknown functions is not convex; complete the square, as in "
+            "km.sqnorm(f - g), which is ‖f‖² − 2⟨f, g⟩ + ‖g‖²."
+        )
+    total: Any = 0.0
+    for other, factor in known.items():
+        if len(other.support):
+            # The reproducing property: ⟨f, Σ c_j k(·, x_j)⟩ = Σ c_j f(x_j).
+            coef = factor * Gram(other.kernel, other.functionals).project(other.coef, keep_zeros=True)
+            for part, weight in first.items():
+                total = total + part.apply_to_kernel_part(other.functionals) @ (weight * coef)
+    return total if isinstance(total, cp.Expression) else float(total)
 
 
 def _power_of_norm(f: Member, power: int) -> Any:
@@ -62,20 +91,24 @@ def kernel_parts(f: Any) -> dict[KernelFunction, float]:
                 f"A function on {part.kernel!r} has a norm only if its coef annihilates polynomials "
                 f"up to degree {part.kernel.null_degree}; interpolate its values to get one that does."
             )
-    kernels = {part.kernel._positive()[0] for part in weights}
-    features = {part.features for part in weights} - {None}
+    _require_one_space(list(weights), "f is made of functions")
+    return weights
+
+
+def _require_one_space(parts: list[KernelFunction], subject: str) -> None:
+    kernels = {part.kernel._positive()[0] for part in parts}
+    features = {part.features for part in parts} - {None}
     if len(kernels) > 1 or len(features) > 1:
         raise InputError(
-            f"f combines functions on different kernels or features ({' and '.join(sorted(map(repr, kernels)))}), "
-            "so it has no norm; add their norms, or put one Function on the sum of the kernels."
+            f"{subject} on different kernels or features ({' and '.join(sorted(map(repr, kernels)))}), which share "
+            "no norm; add their norms, or put one Function on the sum of the kernels."
         )
-    return weights
 
 
 def side_violation(gram: Gram, coef: Any) -> float:
     """How far Pᵀ coef is from zero, relative to its terms."""
     P = gram.null_columns
-    return float(ratio(np.abs(P.T @ coef).max(initial=0), np.abs(coef).sum()))
+    return float(ratio(np.abs(P.T @ coef).max(initial=0), np.abs(coef) @ np.abs(P).max(axis=1, initial=0)))
 
 
 def known_length(weights: dict[Any, float]) -> Length:

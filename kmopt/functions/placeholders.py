@@ -28,12 +28,13 @@ class Placeholder(cp.Variable):
 
 
 class Evaluation(Placeholder):
-    """The functionals' values on one unknown function, its unpenalised part included."""
+    """The functionals' values on one unknown function; `whole` includes its unpenalised part."""
 
-    def __init__(self, function: Any, functionals: Functionals, name: str) -> None:
+    def __init__(self, function: Any, functionals: Functionals, name: str, whole: bool = True) -> None:
         super().__init__(len(functionals), name=name)
         self.function = function
         self.functionals = functionals
+        self.whole = whole
 
 
 class Norm(Placeholder):

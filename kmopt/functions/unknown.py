@@ -8,9 +8,9 @@ from cvxpy.lin_ops.lin_utils import get_id
 from kmopt.arrays import as_count
 from kmopt.errors import InputError
 from kmopt.functions.algebra import KernelFunction
-from kmopt.functions.functionals import Functionals
+from kmopt.functions.functionals import Functionals, gram_block
 from kmopt.functions.placeholders import Evaluation, Norm
-from kmopt.functions.unpenalised import Basis
+from kmopt.functions.unpenalised import Basis, Unpenalised
 from kmopt.kernels.base import Kernel, as_kernel
 
 
@@ -26,15 +26,40 @@ class Unknown(KernelFunction):
         self.name = name
         # Orders functions by creation, as cvxpy orders its variables.
         self.serial: int = get_id()
-        self._evaluations: dict[bytes, Evaluation] = {}
+        self._evaluations: dict[tuple[bytes, bool], Evaluation] = {}
 
-    def apply(self, functionals: Functionals) -> Any:
+    def apply(self, functionals: Functionals, remember: bool = True) -> Any:
+        return self._remembered(functionals, True) if remember else self._evaluation(functionals, True, "grid")
+
+    def apply_to_kernel_part(self, functionals: Functionals) -> Any:
+        return self._remembered(functionals, whole=self.degree is None and self.basis is None)
+
+    def _remembered(self, functionals: Functionals, whole: bool) -> Evaluation:
         # One placeholder for equal calls, or f(X)[i] in a loop would make n² functionals.
-        if functionals.key not in self._evaluations:
-            label = f"{self.name}(X{len(self._evaluations) + 1 if self._evaluations else ''})"
-            self._evaluations[functionals.key] = Evaluation(self, functionals, label)
-            self.features = functionals.features
-        return self._evaluations[functionals.key]
+        key, count = (functionals.key, whole), len(self._evaluations)
+        if key not in self._evaluations:
+            self._evaluations[key] = self._evaluation(functionals, whole, f"X{count + 1 if count else ''}")
+        return self._evaluations[key]
+
+    def _evaluation(self, functionals: Functionals, whole: bool, place: str) -> Evaluation:
+        self._require_defined(functionals)
+        self.features = functionals.features
+        return Evaluation(self, functionals, f"{self.name}({place})", whole)
+
+    def _require_defined(self, functionals: Functionals) -> None:
+        """Refuse now, on the line that asks for it, a functional that the kernel or the basis lacks."""
+        if not functionals.only_values:
+            first = functionals.take(slice(1))
+            gram_block(self.kernel, first, self._like_centres(first))
+            Unpenalised.around(first, None, self.basis).columns(first)
+
+    def _like_centres(self, functionals: Functionals) -> Functionals:
+        """A functional of the kind on which the function is expanded once these are applied to it."""
+        return functionals
+
+    def __copy__(self) -> "Unknown":
+        # A shallow copy would share the placeholders, and so stand for the original in every criterion.
+        raise InputError(f"The unknown {self.name} cannot be copied; create another with the same arguments.")
 
     def __repr__(self) -> str:
         return self.name
@@ -84,3 +109,6 @@ class Expansion(Unknown):
         self.centers = self.points(centers, "centers")
         self.features = self.centers.shape[1]
         self.coef = cp.Variable(len(self.centers), name=f"{self.name}.coef")
+
+    def _like_centres(self, functionals: Functionals) -> Functionals:
+        return Functionals.at(self.centers[:1])

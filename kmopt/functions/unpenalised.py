@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy.special import comb
 from kmopt.arrays import Array, Indices, as_points, require_memory
 from kmopt.errors import InputError
 from kmopt.functions.functionals import Functionals
+from kmopt.kernels.operators import INTEGRAL, Operator, exponents_up_to, on_monomials
 
 Basis = Callable[[Array], Any]
 
@@ -29,32 +29,26 @@ class Unpenalised:
     @classmethod
     def around(cls, functionals: Functionals, degree: int | None, basis: Basis | None) -> "Unpenalised":
         """Centre and scale the monomials on the range of these functionals."""
-        points = functionals.points if len(functionals) else np.zeros((1, functionals.features))
+        if not len(functionals):
+            functionals = Functionals.at(np.zeros((1, functionals.features)))
         if degree:
             count = math.comb(functionals.features + degree, degree)
             require_memory(
-                4 * count * (len(points) + functionals.features),
+                4 * count * (len(functionals) + functionals.features),
                 f"degree={degree} with {count:,} monomials",
                 "lower the degree",
             )
-        low, high = points.min(axis=0), points.max(axis=0)
+        low, high = functionals.points.min(axis=0), functionals.upper.max(axis=0)
         return cls(degree, basis, (low + high) / 2, np.where(high > low, (high - low) / 2, 1.0))
 
     @cached_property
     def exponents(self) -> Indices:
-        """A row for each monomial, by total degree: 1, x₁, x₂, x₁², x₁x₂, …"""
-        features = len(self.centre)
-        degrees = range(0 if self.degree is None else self.degree + 1)
-        factors = [c for d in degrees for c in combinations_with_replacement(range(features), d)]
-        counts = [np.bincount(np.array(c, dtype=np.intp), minlength=features) for c in factors]
-        return np.array(counts, dtype=np.intp).reshape(-1, features)
+        return exponents_up_to(self.degree, len(self.centre))
 
     def monomials(self, functionals: Functionals) -> Array:
-        unit = (functionals.points - self.centre) / self.scale
-        columns = np.ones((len(unit), len(self.exponents)))
-        for column, exponent in zip(columns.T, self.exponents, strict=True):
-            for axis in np.flatnonzero(exponent):
-                column *= unit[:, axis] ** exponent[axis]
+        columns = np.empty((len(functionals), len(self.exponents)))
+        for rows, operator in functionals.operators():
+            columns[rows] = on_monomials(operator, self.exponents, self.centre, self.scale)
         return columns
 
     def columns(self, functionals: Functionals) -> Array:
@@ -62,12 +56,10 @@ class Unpenalised:
         monomials = self.monomials(functionals)
         if self.basis is None or not len(functionals):
             return monomials
-        own = as_points(self.basis(functionals.points.copy()), "basis(X)")
-        if len(own) != len(functionals):
-            raise InputError(
-                f"basis(X) has {len(own)} rows for {len(functionals)} samples; return a row for each row of X."
-            )
-        return np.hstack([monomials, own])
+        rows, blocks = zip(*((rows, on_basis(self.basis, op)) for rows, op in functionals.operators()), strict=True)
+        if len({block.shape[1] for block in blocks}) > 1:
+            raise InputError("basis gives different numbers of columns for values, derivatives and integrals.")
+        return np.hstack([monomials, np.vstack(blocks)[np.argsort(np.concatenate(rows))]])
 
     def to_offset(self, weights: Array) -> Array:
         """Turn weights on `columns` into coefficients of the plain monomials and the basis."""
@@ -89,3 +81,24 @@ class Unpenalised:
             new, old = powers[:, None], powers[None, :]
             change *= comb(old, new) * a**new * b ** np.maximum(old - new, 0)
         return np.concatenate([change @ coefficients[:count], coefficients[count:]])
+
+
+def on_basis(basis: Any, operator: Operator) -> Array:
+    """The user's columns under an operator. Differencing them would certify another problem, so they supply it."""
+    method = {0: "__call__", INTEGRAL: "integral"}.get(operator.order, "derivative")
+    arguments = {
+        "__call__": (),
+        "integral": (operator.upper.copy(),),
+        "derivative": (operator.order, operator.axis),
+    }
+    if not hasattr(basis, method):
+        signature = "lower, upper" if method == "integral" else "X, order, axis"
+        raise InputError(
+            f"The {method} of basis is not known; give it a method {method}({signature}), or use degree= instead."
+        )
+    columns = as_points(getattr(basis, method)(operator.points.copy(), *arguments[method]), "basis(X)")
+    if len(columns) != len(operator.points):
+        raise InputError(
+            f"basis(X) has {len(columns)} rows for {len(operator.points)} samples; return a row for each row of X."
+        )
+    return columns

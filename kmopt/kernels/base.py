@@ -2,6 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import reduce
+from operator import add, mul
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,21 @@ import numpy as np
 from kmopt.arrays import Array, as_points, as_scalar, require_memory
 from kmopt.errors import InputError
 from kmopt.kernels.cholesky import pivoted_cholesky
+from kmopt.kernels.jets import Jet
+from kmopt.kernels.operators import INTEGRAL, Operator
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """How k(·, t) behaves on the line, between its kinks at t + `kinks`.
+
+    It is a polynomial of that degree, times a function that stays analytic, and of about the same
+    size, up to the distance `scale` into the complex plane.
+    """
+
+    scale: float = math.inf
+    degree: int = 0
+    kinks: frozenset[float] = frozenset()
 
 
 class Kernel(ABC):
@@ -22,6 +40,9 @@ class Kernel(ABC):
 
     strictly_positive = False
     """Whether its functions are known to take any values on any distinct points."""
+
+    smoothness: float = 0
+    """How many times it can be differentiated, in s and t together. Above 0 a subclass supplies `_jet`."""
 
     @abstractmethod
     def _matrix(self, X: Array, Y: Array) -> Array:
@@ -38,6 +59,30 @@ class Kernel(ABC):
     def _check(self, X: Array, name: str) -> None:
         """Raise if the points lie outside the kernel's domain."""
         return
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        """k(s + ε, t + δ) for two derivatives."""
+        raise NotImplementedError
+
+    def _integral(self, left: Operator, right: Operator) -> Array:
+        """The block between an integral and any operator."""
+        raise InputError(
+            f"{self!r} has no integral in closed form on these inputs. Gaussian, Polynomial and Linear have one, "
+            "as do Laplacian and Cubic in one dimension, and their sums; or apply a quadrature rule, as in "
+            "w @ f(nodes)."
+        )
+
+    def _pieces(self) -> Pieces:
+        raise InputError(
+            f"A function on {self!r} cannot be bounded between points; constrain it on a grid, as in f(grid) >= 0."
+        )
+
+    def _require_smoothness(self, order: int) -> None:
+        if order > self.smoothness:
+            raise InputError(
+                f"{self!r} is not smooth enough for this derivative, which differentiates it {order} times where "
+                f"it allows {self.smoothness:g}; use a smoother kernel, or differences of values."
+            )
 
     def _dimension(self, X: Array) -> float:
         """An upper bound on the exact rank of the Gram matrix on X, whatever its number of rows."""
@@ -70,6 +115,19 @@ class Kernel(ABC):
         require_memory(3 * len(left) * len(right), f"A {len(left):,} × {len(right):,} kernel matrix on X")
         with np.errstate(over="ignore", invalid="ignore"):
             return self._finite(self._matrix(left, right))
+
+    def _block(self, left: Operator, right: Operator) -> Array:
+        """Apply `left` to the first argument and `right` to the second."""
+        if not (left.order or right.order):
+            return self(left.points, right.points)
+        self._require_smoothness(left.order + right.order)
+        require_memory(30 * len(left.points) * len(right.points), "A kernel matrix of derivatives or integrals")
+        with np.errstate(over="ignore", invalid="ignore"):
+            if left.order == INTEGRAL:
+                return self._finite(self._integral(left, right))
+            if right.order == INTEGRAL:
+                return self._finite(self._integral(right, left).T)
+            return self._finite(self._jet(left, right).derivative)
 
     def diag(self, X: Any) -> Array:
         """The diagonal of the Gram matrix."""
@@ -142,6 +200,7 @@ class Composite(Kernel):
         self.parts: tuple[Kernel, ...] = tuple(
             inner for part in parts for inner in (part.parts if type(part) is type(self) else [part])
         )
+        self.smoothness = min(part.smoothness for part in parts)
 
     def _arguments(self) -> tuple[Any, ...]:
         return self.parts
@@ -149,6 +208,15 @@ class Composite(Kernel):
     def _check(self, X: Array, name: str) -> None:
         for part in self.parts:
             part._check(X, name)
+
+    def _require_smoothness(self, order: int) -> None:
+        for part in self.parts:
+            part._require_smoothness(order)
+
+    def _pieces(self) -> Pieces:
+        pieces = [part._pieces() for part in self.parts]
+        kinks = frozenset().union(*(piece.kinks for piece in pieces))
+        return Pieces(min(piece.scale for piece in pieces), max(piece.degree for piece in pieces), kinks)
 
     def _with_parts(self, *parts: Kernel) -> Kernel:
         return type(self)(*parts)
@@ -177,6 +245,12 @@ class Sum(Composite):
 
     def _diagonal(self, X: Array) -> Array:
         return np.sum([part._diagonal(X) for part in self.parts], axis=0)
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        return reduce(add, (part._jet(left, right) for part in self.parts))
+
+    def _integral(self, left: Operator, right: Operator) -> Array:
+        return reduce(add, (part._integral(left, right) for part in self.parts))
 
     def _dimension(self, X: Array) -> float:
         return sum(part._dimension(X) for part in self.parts)
@@ -210,6 +284,13 @@ class Product(Composite):
     def _diagonal(self, X: Array) -> Array:
         return np.prod([part._diagonal(X) for part in self.parts], axis=0)
 
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        return reduce(mul, (part._jet(left, right) for part in self.parts))
+
+    def _pieces(self) -> Pieces:
+        widest, degree = super()._pieces(), sum(part._pieces().degree for part in self.parts)
+        return Pieces(widest.scale / len(self.parts), degree, widest.kinks)
+
     def _dimension(self, X: Array) -> float:
         dimensions = [part._dimension(X) for part in self.parts]
         return math.prod(dimensions) if all(dimensions) else 0
@@ -224,7 +305,7 @@ class Scaled(Composite):
     def __init__(self, scale: float, kernel: Kernel) -> None:
         self.scale = as_scalar(scale, "A kernel's multiplier")
         self.parts = (kernel,)
-        self.strictly_positive = kernel.strictly_positive
+        self.strictly_positive, self.smoothness = kernel.strictly_positive, kernel.smoothness
 
     def _arguments(self) -> tuple[Any, ...]:
         return (self.scale, *self.parts)
@@ -237,6 +318,12 @@ class Scaled(Composite):
 
     def _diagonal(self, X: Array) -> Array:
         return self.scale * self.parts[0]._diagonal(X)
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        return self.parts[0]._jet(left, right) * self.scale
+
+    def _integral(self, left: Operator, right: Operator) -> Array:
+        return self.scale * self.parts[0]._integral(left, right)
 
     def _dimension(self, X: Array) -> float:
         return self.parts[0]._dimension(X)

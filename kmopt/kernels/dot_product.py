@@ -1,13 +1,17 @@
 """Kernels of the inner product s·t, or of the angle between s and t."""
 
 import math
+from operator import mul
 from typing import Any
 
 import numpy as np
+from scipy.special import factorial
 
-from kmopt.arrays import Array, as_count, as_scalar
+from kmopt.arrays import Array, as_count, as_scalar, require_memory
 from kmopt.errors import InputError
-from kmopt.kernels.base import Kernel
+from kmopt.kernels.base import Kernel, Pieces
+from kmopt.kernels.jets import Jet, sum_over_features
+from kmopt.kernels.operators import Operator, exponents_up_to, on_monomials
 from kmopt.kernels.radial import WithBandwidth
 
 
@@ -19,6 +23,8 @@ def _rank(X: Array) -> int:
 
 class Polynomial(Kernel):
     """(s·t + offset)^degree, for a whole degree ≥ 1 and an offset ≥ 0."""
+
+    smoothness = math.inf
 
     def __init__(self, degree: int, offset: float = 0) -> None:
         self._degree = as_count(degree, "degree", least=1)
@@ -41,6 +47,22 @@ class Polynomial(Kernel):
     def _diagonal(self, X: Array) -> Array:
         return (np.sum(X * X, axis=1) + self.offset) ** self.degree
 
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        return (sum_over_features(mul, left.points @ right.points.T, left, right) + self.offset) ** self.degree
+
+    def _integral(self, left: Operator, right: Operator) -> Array:
+        """Term by term, by the multinomial theorem."""
+        features = left.points.shape[1]
+        count = math.comb(features + self.degree, features)
+        require_memory(3 * count * (len(left.points) + len(right.points) + features), f"An integral of {self!r}")
+        exponents = exponents_up_to(self.degree, features)
+        rest = self.degree - exponents.sum(axis=1)
+        weights = factorial(self.degree) * self.offset**rest / factorial(rest) / factorial(exponents).prod(axis=1)
+        return (on_monomials(left, exponents) * weights) @ on_monomials(right, exponents).T
+
+    def _pieces(self) -> Pieces:
+        return Pieces(degree=self.degree)
+
     def _dimension(self, X: Array) -> float:
         rank = _rank(np.column_stack([X, np.full(len(X), self.offset)]))
         return math.comb(rank + self.degree - 1, self.degree)
@@ -59,6 +81,8 @@ class Linear(Polynomial):
 class Angular(Kernel):
     """A kernel of the cosine of the angle between s and t."""
 
+    smoothness = math.inf
+
     def _check(self, X: Array, name: str) -> None:
         zero = np.flatnonzero(~X.any(axis=1))
         if len(zero):
@@ -71,6 +95,13 @@ class Angular(Kernel):
         left, right = (Z / np.hypot.reduce(np.abs(Z), axis=1, keepdims=True) for Z in (X, Y))
         return left @ right.T
 
+    @staticmethod
+    def _cosine_jet(left: Operator, right: Operator) -> Jet:
+        X, Y = left.points, right.points
+        first = sum_over_features(lambda s, _: s * s, np.sum(X * X, axis=1, keepdims=True), left, right)
+        second = sum_over_features(lambda _, t: t * t, np.sum(Y * Y, axis=1), left, right)
+        return sum_over_features(mul, X @ Y.T, left, right) * first**-0.5 * second**-0.5
+
 
 class Cosine(Angular):
     """s·t/(‖s‖‖t‖)."""
@@ -80,6 +111,9 @@ class Cosine(Angular):
 
     def _diagonal(self, X: Array) -> Array:
         return np.ones(len(X))
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        return self._cosine_jet(left, right)
 
     def _dimension(self, X: Array) -> float:
         return _rank(X)
@@ -93,3 +127,6 @@ class Correlation(WithBandwidth, Angular):
 
     def _diagonal(self, X: Array) -> Array:
         return np.full(len(X), np.exp(1 - self.bandwidth))
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        return (self._cosine_jet(left, right) - self.bandwidth).exp()

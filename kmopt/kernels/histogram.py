@@ -1,14 +1,20 @@
 """Kernels on nonnegative vectors."""
 
+import math
+
 import numpy as np
 
 from kmopt.arrays import Array, ratio
 from kmopt.errors import InputError
+from kmopt.kernels.jets import Jet, sum_over_features
+from kmopt.kernels.operators import Operator
 from kmopt.kernels.radial import WithBandwidth
 
 
 class ChiSquared(WithBandwidth):
     """exp(−Σ (s_k − t_k)²/(s_k + t_k) / b), with 0/0 = 0."""
+
+    smoothness = math.inf
 
     def _check(self, X: Array, name: str) -> None:
         negative = np.flatnonzero((X < 0).any(axis=1))
@@ -18,11 +24,24 @@ class ChiSquared(WithBandwidth):
                 "frequencies; shift the data or choose another kernel."
             )
 
-    def _matrix(self, X: Array, Y: Array) -> Array:
+    @staticmethod
+    def _distances(X: Array, Y: Array) -> Array:
         distance = np.zeros((len(X), len(Y)))
         for s, t in zip(X.T, Y.T, strict=True):
             distance += ratio(np.subtract.outer(s, t) ** 2, np.add.outer(s, t))
-        return np.exp(distance / -self.bandwidth)
+        return distance
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        return np.exp(self._distances(X, Y) / -self.bandwidth)
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        if any(side.order and not side.points[:, side.axis].all() for side in (left, right)):
+            raise InputError(
+                f"{self!r} has no derivative along a feature that is 0; move those points off the edge."
+            )
+        distances = self._distances(left.points, right.points)
+        jet = sum_over_features(lambda s, t: (s - t) * (s - t) * (s + t) ** -1, distances, left, right)
+        return (jet * (-1 / self.bandwidth)).exp()
 
     def _diagonal(self, X: Array) -> Array:
         return np.ones(len(X))

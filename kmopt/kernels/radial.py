@@ -1,15 +1,21 @@
 """Kernels of the Euclidean distance r = ‖s − t‖."""
 
+import math
 from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import xlogy
+from scipy.special import erfc, eval_hermite, xlogy
 
 from kmopt.arrays import Array, as_scalar
 from kmopt.errors import InputError
-from kmopt.kernels.base import Kernel
+from kmopt.kernels.base import Kernel, Pieces
+from kmopt.kernels.intervals import Line
+from kmopt.kernels.jets import Jet, power_derivative, sum_over_features
+from kmopt.kernels.operators import Operator
+
+_AT_THE_CENTRE = frozenset([0.0])
 
 
 class Radial(Kernel):
@@ -27,6 +33,26 @@ class Radial(Kernel):
 
     def _diagonal(self, X: Array) -> Array:
         return self._profile(np.zeros(len(X)), X.shape[1])
+
+    def _profile_derivative(self, squared: Array, order: int) -> Array:
+        """A derivative of φ, the 0th included, for a kernel that is smooth."""
+        raise NotImplementedError
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        squared = cdist(left.points, right.points, "sqeuclidean")
+        return sum_over_features(lambda s, t: (s - t) * (s - t), squared, left, right).into(
+            self._profile_derivative
+        )
+
+    def _line(self, features: int) -> Line | None:
+        """κ, if the kernel is the product of κ(s_k − t_k) over this many features and κ has closed integrals."""
+        return None
+
+    def _integral(self, left: Operator, right: Operator) -> Array:
+        features = left.points.shape[1]
+        if (line := self._line(features)) is None:
+            return super()._integral(left, right)
+        return np.prod([line.block(left, right, axis) for axis in range(features)], axis=0)
 
 
 class WithBandwidth(Kernel):
@@ -50,6 +76,8 @@ class Gaussian(WithBandwidth, Radial):
     True
     """
 
+    smoothness = math.inf
+
     def __init__(
         self, bandwidth: float | None = None, *, gamma: float | None = None, sigma: float | None = None
     ) -> None:
@@ -65,6 +93,24 @@ class Gaussian(WithBandwidth, Radial):
     def _profile(self, squared: Array, features: int) -> Array:
         return np.exp(squared / -self.bandwidth)
 
+    def _profile_derivative(self, squared: Array, order: int) -> Array:
+        return np.exp(squared / -self.bandwidth) / (-self.bandwidth) ** order
+
+    def _line(self, features: int) -> Line:
+        scale = math.sqrt(self.bandwidth)
+
+        def derivative(r: Array, order: int) -> Array:
+            x = r / scale
+            if order >= 0:
+                return eval_hermite(order, x) * np.exp(-(x**2)) / (-scale) ** order
+            tail = math.sqrt(math.pi) / 2 * erfc(x)
+            return -scale * tail if order == -1 else scale**2 * (np.exp(-(x**2)) / 2 - x * tail)
+
+        return Line(derivative, scale)
+
+    def _pieces(self) -> Pieces:
+        return Pieces(math.sqrt(self.bandwidth))
+
 
 class Laplacian(WithBandwidth, Radial):
     """exp(−r/b)."""
@@ -72,12 +118,27 @@ class Laplacian(WithBandwidth, Radial):
     def _profile(self, squared: Array, features: int) -> Array:
         return np.exp(np.sqrt(squared) / -self.bandwidth)
 
+    def _line(self, features: int) -> Line | None:
+        b = self.bandwidth
+        return Line(lambda r, order: np.exp(r / -b) / (-b) ** order, b) if features == 1 else None
+
+    def _pieces(self) -> Pieces:
+        return Pieces(self.bandwidth, 0, _AT_THE_CENTRE)
+
 
 class Rational(WithBandwidth, Radial):
     """1 − r²/(r² + b)."""
 
+    smoothness = math.inf
+
     def _profile(self, squared: Array, features: int) -> Array:
         return self.bandwidth / (squared + self.bandwidth)
+
+    def _profile_derivative(self, squared: Array, order: int) -> Array:
+        return self.bandwidth * power_derivative(squared + self.bandwidth, -1, order)
+
+    def _pieces(self) -> Pieces:
+        return Pieces(math.sqrt(self.bandwidth) / 2)  # half way to its poles
 
 
 class LocalGaussian(WithBandwidth, Radial):
@@ -86,6 +147,9 @@ class LocalGaussian(WithBandwidth, Radial):
     def _profile(self, squared: Array, features: int) -> Array:
         window = np.maximum(0, 1 - np.sqrt(squared) / (3 * self.bandwidth))
         return window**features * np.exp(squared / -self.bandwidth)
+
+    def _pieces(self) -> Pieces:
+        return Pieces(math.sqrt(self.bandwidth), 1, _AT_THE_CENTRE | {-3 * self.bandwidth, 3 * self.bandwidth})
 
 
 class Polyharmonic(Radial):
@@ -99,12 +163,28 @@ class Polyharmonic(Radial):
 class Cubic(Polyharmonic):
     """r³/12. In one dimension ‖f‖² = ∫f″²."""
 
+    smoothness = 2
+
     def _profile(self, squared: Array, features: int) -> Array:
         return squared * np.sqrt(squared) / 12
+
+    def _profile_derivative(self, squared: Array, order: int) -> Array:
+        return power_derivative(squared, 1.5, order) / 12
+
+    def _line(self, features: int) -> Line | None:
+        return Line(lambda r, order: power_derivative(r, 3, order) / 12, math.inf) if features == 1 else None
+
+    def _pieces(self) -> Pieces:
+        return Pieces(math.inf, 3, _AT_THE_CENTRE)
 
 
 class ThinPlate(Polyharmonic):
     """r² log r/(8π). In two dimensions ‖f‖² is the bending energy."""
 
+    smoothness = 1
+
     def _profile(self, squared: Array, features: int) -> Array:
         return xlogy(squared, squared) / (16 * np.pi)
+
+    def _profile_derivative(self, squared: Array, order: int) -> Array:
+        return (xlogy(squared > 0, squared) + 1) / (16 * np.pi) if order else self._profile(squared, 0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import cvxpy as cp
 
-from kmopt import routes
+from kmopt import refinement, routes
 from kmopt.arrays import Array, as_numbers
 from kmopt.errors import InputError
 from kmopt.forms.reduction import Reduction
@@ -56,7 +56,7 @@ def sweep(
     for value in checked:
         start = strategy == "warm" and (True if solutions else settings.warm_start)
         with statement.at({parameter.id: value}):
-            solutions.append(routes.solve(Reduction(statement), session, replace(settings, warm_start=start)))
+            solutions.append(refinement.solve(Reduction(statement), session, replace(settings, warm_start=start)))
     return solutions
 
 

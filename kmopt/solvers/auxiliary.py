@@ -20,6 +20,6 @@ def finish_budget(form: Form, deadline: Deadline) -> Budget:
 def solve_auxiliary(form: Form, deadline: Deadline) -> Iterate | None:
     balanced = Balanced(form)
     iterate = Session().run(balanced, Request(backend_named("CLARABEL"), PRIMAL, 1e-11), deadline).iterate
-    if form.separable:
+    if form.piecewise:
         return finish(balanced, iterate or Iterate.zero(form), finish_budget(form, deadline)) or iterate
     return iterate

@@ -97,6 +97,8 @@ def backend_named(name: Any) -> Backend:
 def needs(form: Form) -> frozenset[str]:
     """What a form asks of a solver beyond linear programming."""
     found = {_CONE_NAMES[type(cones)] for cones in form.cones}
+    if form.rows.logistic.any():
+        found.add(_CONE_NAMES[ExponentialCones])
     if form.with_role(Role.SHARED, Role.BOUNDED):
         found.add(_CONE_NAMES[QuadraticCones])
     if form.with_role(Role.SQUARED, Role.SHARED) or form.rows.softness.any():
@@ -125,7 +127,7 @@ def _supports(name: str, need: str) -> bool:
 
 
 def can_take(name: str, form: Form) -> bool:
-    return form.separable if name == NATIVE else all(_supports(name, need) for need in needs(form))
+    return form.piecewise if name == NATIVE else all(_supports(name, need) for need in needs(form))
 
 
 def require_capable(backend: Backend, form: Form) -> None:

@@ -1,0 +1,75 @@
+"""Where a fitted function breaks a shape constraint, anywhere on its interval.
+
+The interval is cut into cells on which each kernel is analytic. On so short a cell a Chebyshev
+interpolant equals the function to rounding, so its critical points are all the places to look.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from kmopt.arrays import EPS, Array
+from kmopt.forms.point import Point
+from kmopt.functions.algebra import Combination
+from kmopt.functions.functionals import Functionals
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.shapes import Shape, Stretch
+
+# On a cell of half a kernel's scale, the Chebyshev coefficients fall eightfold each: 8⁻²⁰ < 10⁻¹⁸.
+_ANALYTIC_DEGREE = 20
+
+
+@dataclass(frozen=True)
+class Breaches:
+    """The local peaks of the violation, worst first."""
+
+    places: Array
+    sizes: Array
+
+
+def breaches(shape: Shape, point: Point) -> Breaches:
+    stretch, evaluate = shape.stretch, point.evaluator()
+    constant = stretch.function.constant
+    level = evaluate(shape.bound).item()
+    if not stretch.order:
+        level -= evaluate(constant).item() if isinstance(constant, cp.Expression) else constant
+    function = Combination(point.known_weights(stretch.function.weights), 0.0)
+
+    def violation(x: Array) -> Array:
+        return shape.sign * (function.apply(Functionals.at(x.reshape(-1, 1), stretch.order)) - level).reshape(
+            x.shape
+        )
+
+    edges, degree = _cells(stretch, [point.known(part) for part in stretch.function.weights])
+    middles, radii = (edges[1:] + edges[:-1]) / 2, np.diff(edges) / 2
+    nodes = chebyshev.chebpts1(degree + 1)
+    series = chebyshev.chebfit(nodes, violation(middles + np.outer(nodes, radii)), degree).T
+    found = [edges]
+    for cell in np.flatnonzero(series[:, 0] + np.abs(series[:, 1:]).sum(axis=1) > 0):
+        slope = chebyshev.chebder(chebyshev.chebtrim(series[cell], 8 * EPS * np.abs(series[cell, 1:]).max()))
+        # Rounding can turn two close real roots into a complex pair, so every real part is tried.
+        roots = chebyshev.chebroots(slope).real
+        found.append(middles[cell] + radii[cell] * roots[np.abs(roots) < 1])
+    places = np.unique(np.concatenate(found))
+    sizes = violation(places)
+    padded = np.r_[-np.inf, sizes, -np.inf]
+    peaks = np.flatnonzero((sizes > 0) & (sizes > padded[:-2]) & (sizes >= padded[2:]))
+    peaks = peaks[np.argsort(-sizes[peaks], kind="stable")]
+    return Breaches(places[peaks], sizes[peaks])
+
+
+def _cells(stretch: Stretch, parts: list[KnownFunction]) -> tuple[Array, int]:
+    """The cells' edges, and the degree of a polynomial that matches the function on each."""
+    edges, degree = [], 1
+    for part in parts:
+        pieces, centres = part.kernel._pieces(), part.functionals.take(part.support)
+        count = max(math.ceil(2 * (stretch.upper - stretch.lower) / pieces.scale), 1)
+        edges.append(np.linspace(stretch.lower, stretch.upper, count + 1))
+        edges += [np.r_[centres.points[:, 0], centres.upper[:, 0]] + kink for kink in pieces.kinks]
+        # An integral among the centres raises the degree by one.
+        own = pieces.degree + 1 + _ANALYTIC_DEGREE * math.isfinite(pieces.scale)
+        degree = max(degree, own, (part.unpenalised and part.unpenalised.degree) or 0)
+    return np.unique(np.clip(np.concatenate(edges), stretch.lower, stretch.upper)), degree

@@ -1,0 +1,29 @@
+"""A spline with Huber's loss."""
+
+from typing import Any
+
+import cvxpy as cp
+
+from kmopt.formulations._inputs import hyperparameter, read_data
+from kmopt.functions.norms import sqnorm
+from kmopt.functions.unknown import Function
+from kmopt.functions.unpenalised import Basis
+from kmopt.kernels import Kernel
+from kmopt.problem import Problem
+
+
+def huber_spline(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    *,
+    lam: Any,
+    t: Any,
+    degree: int | None = None,
+    basis: Basis | None = None,
+    weights: Any = None,
+) -> Problem:
+    """Minimise Σ w_i h(f(x_i) − y_i) + (λ/2)‖f‖², where h(r) is r² within t and 2t|r| − t² beyond."""
+    data, f = read_data(X, y, kernel, weights), Function(kernel, degree, basis)
+    lam, t = hyperparameter(lam, "lam"), hyperparameter(t, "t")
+    return Problem(cp.Minimize(data.w @ cp.huber(f(data.X) - data.y, t) + lam / 2 * sqnorm(f)))

@@ -1,0 +1,31 @@
+"""Support vector regression as a linear program."""
+
+from typing import Any
+
+import cvxpy as cp
+
+from kmopt.formulations._inputs import hyperparameter, read_data
+from kmopt.functions.losses import epsilon_insensitive
+from kmopt.functions.unknown import Expansion
+from kmopt.functions.unpenalised import Basis
+from kmopt.kernels import Kernel
+from kmopt.problem import Problem
+
+
+def lp_svr(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    *,
+    C: Any,
+    epsilon: Any,
+    degree: int | None = 0,
+    basis: Basis | None = None,
+    weights: Any = None,
+) -> Problem:
+    """Minimise ‖α‖₁ + C Σ w_i max(0, |r_i| − ε), where r = Kα + Pb − y."""
+    data = read_data(X, y, kernel, weights)
+    g = Expansion(kernel, data.X, degree, basis, "f")
+    C, epsilon = hyperparameter(C, "C"), hyperparameter(epsilon, "epsilon", zero=True)
+    loss = data.w @ epsilon_insensitive(g(data.X) - data.y, epsilon)
+    return Problem(cp.Minimize(cp.norm1(g.coef) + C * loss), data.removed(g.coef))

@@ -1,0 +1,28 @@
+"""The smoothing spline, chosen by the size of its norm."""
+
+from typing import Any
+
+import cvxpy as cp
+
+from kmopt.formulations._inputs import hyperparameter, read_data
+from kmopt.functions.norms import sqnorm
+from kmopt.functions.unknown import Function
+from kmopt.functions.unpenalised import Basis
+from kmopt.kernels import Kernel
+from kmopt.problem import Problem
+
+
+def norm_bounded_spline(
+    X: Any,
+    y: Any,
+    kernel: Kernel,
+    *,
+    bound: Any,
+    degree: int | None = None,
+    basis: Basis | None = None,
+    weights: Any = None,
+) -> Problem:
+    """Minimise Σ w_i (f(x_i) − y_i)² subject to ‖f‖² ≤ bound."""
+    data, f = read_data(X, y, kernel, weights), Function(kernel, degree, basis)
+    bound = hyperparameter(bound, "bound")
+    return Problem(cp.Minimize(data.w @ cp.square(f(data.X) - data.y)), [sqnorm(f) <= bound])

@@ -1,0 +1,29 @@
+"""The one-class support vector machine."""
+
+from typing import Any
+
+import cvxpy as cp
+
+from kmopt.formulations._inputs import fraction, read_data
+from kmopt.functions.norms import sqnorm
+from kmopt.functions.unknown import Function
+from kmopt.functions.unpenalised import Basis
+from kmopt.kernels import Kernel
+from kmopt.kernels.base import as_kernel
+from kmopt.problem import Problem
+
+
+def one_class_svm(
+    X: Any, kernel: Kernel, *, nu: Any, degree: int | None = None, basis: Basis | None = None, weights: Any = None
+) -> Problem:
+    """Minimise ½‖g‖² − ρ + Σ w_i max(0, ρ − g(x_i))/(ν Σ w_i). The model is g − ρ, and ρ is named "rho".
+
+    A free constant in g would let ρ grow without limit, so any `degree` makes the problem unbounded.
+    """
+    data, g = (
+        read_data(X, [0] * len(as_kernel(kernel).points(X)), kernel, weights),
+        Function(kernel, degree, basis, "g"),
+    )
+    nu, rho = fraction(nu, "nu", one=True), cp.Variable(name="rho")
+    loss = data.w @ cp.pos(rho - g(data.X)) / (nu * cp.sum(data.w))
+    return Problem(cp.Minimize(sqnorm(g) / 2 - rho + loss), model=g - rho)

@@ -1,0 +1,61 @@
+"""Evaluation, differentiation and integration, and what they give on monomials."""
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from scipy.special import perm
+
+from kmopt.arrays import Array, Indices
+
+INTEGRAL = -1
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One linear operation at n places.
+
+    It is the derivative of some `order` along `axis` at `points`, where order 0 is the value, or
+    with the order INTEGRAL, the integral over the boxes from `points` to `upper`.
+    """
+
+    points: Array
+    upper: Array
+    order: int = 0
+    axis: int = 0
+
+    @property
+    def widths(self) -> Array:
+        return self.upper - self.points
+
+    def order_along(self, axis: int) -> int:
+        return self.order if self.order == INTEGRAL or axis == self.axis else 0
+
+
+def exponents_up_to(degree: int | None, features: int) -> Indices:
+    """A row for each monomial, by total degree: 1, x₁, x₂, x₁², x₁x₂, …"""
+    degrees = range(0 if degree is None else degree + 1)
+    factors = [c for d in degrees for c in combinations_with_replacement(range(features), d)]
+    counts = [np.bincount(np.array(c, dtype=np.intp), minlength=features) for c in factors]
+    return np.array(counts, dtype=np.intp).reshape(-1, features)
+
+
+def on_monomials(operator: Operator, exponents: Indices, centre: Any = 0.0, scale: Any = 1.0) -> Array:
+    """The operator applied to each monomial of (x − centre)/scale."""
+    columns = np.ones((len(operator.points), len(exponents)))
+    centre, scale = (np.broadcast_to(array, exponents.shape[1:]) for array in (centre, scale))
+    for axis, powers in enumerate(exponents.T):
+        order = operator.order_along(axis)
+        if not order and not powers.any():
+            continue
+        low, high = ((ends[:, axis] - centre[axis]) / scale[axis] for ends in (operator.points, operator.upper))
+        for power in np.unique(powers):
+            if order == INTEGRAL:
+                # (highᵖ⁺¹ − lowᵖ⁺¹)/(high − low), in a form that does not cancel on a narrow interval.
+                mean = sum(low**k * high ** (power - k) for k in range(power + 1)) / (power + 1)
+                factor = mean * operator.widths[:, axis]
+            else:
+                factor = perm(power, order) * low ** max(power - order, 0) / scale[axis] ** order
+            columns[:, powers == power] *= factor[:, None]
+    return columns
