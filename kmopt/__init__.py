@@ -1,6 +1,7 @@
 """kmopt: state a kernel criterion as on paper, solve it, and get its dual and a certificate."""
 
 from kmopt import formulations, kernels
+from kmopt.audit import audit
 from kmopt.certify.certificate import Certificate
 from kmopt.checking.check import check
 from kmopt.compare import compare
@@ -22,6 +23,7 @@ __all__ = [
     "NotCertifiedWarning",
     "Problem",
     "Solution",
+    "audit",
     "check",
     "compare",
     "epsilon_insensitive",

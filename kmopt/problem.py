@@ -8,6 +8,7 @@ import cvxpy as cp
 
 from kmopt import refinement, routes
 from kmopt.errors import NotCertifiedWarning
+from kmopt.explaining.explanation import Explanation, explain
 from kmopt.forms.exports import export_dual, export_primal
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
@@ -81,6 +82,14 @@ class Problem:
         a conic dual at their current values.
         """
         return export_dual(refinement.refined(self._statement))
+
+    def explain(self) -> Explanation:
+        """The primal, the dual, the KKT conditions and the route that `solve` would take, as text.
+
+        The result's `latex` holds the same in LaTeX, which a notebook shows.
+        """
+        reduction = Reduction(self._statement)
+        return explain(reduction, routes.describe(reduction))
 
     def solve(
         self,

@@ -7,11 +7,13 @@ import numpy as np
 from kmopt import routes
 from kmopt.answers import Candidate, Source, best_reading, solution_from
 from kmopt.arrays import Array
-from kmopt.certify.between import Breaches, breaches
+from kmopt.certify.between import breaches
 from kmopt.certify.judge import Judgement, Multipliers
 from kmopt.forms.form import Iterate, Role
+from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
+from kmopt.functions.shapes import Shape
 from kmopt.solution import Answer, Solution
 from kmopt.solvers.auxiliary import solve_auxiliary
 from kmopt.solvers.deadline import Deadline
@@ -38,13 +40,13 @@ def solve(reduction: Reduction, session: Session, settings: routes.Settings) -> 
         statement = statement.with_grids(grids)
         remaining = deadline.remaining and max(deadline.remaining, 1e-6)
         cold = replace(settings, warm_start=False, time_limit=remaining, aim=tol / 10)
-        relaxed = routes.solve(Reduction(statement.relaxed()), Session(), cold)
+        relaxed = routes.solve(Reduction(statement.relaxed(), reduction.verbatim), Session(), cold)
         iterations += relaxed.iterations
         if (answer := relaxed._answer) is None:
             if best is None or relaxed.status == "infeasible":
                 return replace(relaxed, iterations=iterations, _statement=statement)
             break
-        candidate = _between_the_points(Reduction(statement), answer, tol, deadline)
+        candidate = _between_the_points(Reduction(statement, reduction.verbatim), answer, tol, deadline)
         judgement = candidate.judgement
         settled = best is not None and (best.judgement.ok or not relaxed.certificate.ok)
         idle += best is not None and settled and judgement.error > best.judgement.error / 2
@@ -52,9 +54,7 @@ def solve(reduction: Reduction, session: Session, settings: routes.Settings) -> 
             best, source = candidate, Source(relaxed.solver, relaxed.form, relaxed.solver_status)
         if judgement.error <= _AIM * tol or idle > 1 or deadline.passed:
             break
-        finer = {
-            key: _refined(grids[key], breaches(shape, answer.point)) for key, shape in statement.shapes.items()
-        }
+        finer = {key: _refined(grids[key], shape, answer.point) for key, shape in statement.shapes.items()}
         if not sum(map(len, grids.values())) < sum(map(len, finer.values())) <= _MOST_POINTS:
             break
         grids = finer
@@ -82,9 +82,16 @@ def refined(statement: Statement) -> Statement:
     return solve(Reduction(statement), Session(), routes.Settings())._statement if statement.shapes else statement
 
 
-def _refined(grid: Array, peaks: Breaches) -> Array:
+def _refined(grid: Array, shape: Shape, point: Point) -> Array:
     """Add the peaks, and subdivide the gaps around them, since a peak moves once it is held down."""
+    peaks = breaches(shape, point)
     places = peaks.places[peaks.sizes >= peaks.sizes.max(initial=0) / _SUBDIVISIONS**4]
     right = np.clip(np.searchsorted(grid, places), 1, len(grid) - 1)
+    if shape.stretch.kinked:
+        # Where a function lies on its bound, the multipliers change at the data, so those come first.
+        centres = np.concatenate([point.known(part).centers[:, 0] for part in shape.stretch.function.weights])
+        inside = centres[np.isin(np.searchsorted(grid, centres), right) & ~np.isin(centres, grid)]
+        if len(inside):
+            return np.union1d(grid, inside)
     between = np.linspace(grid[right - 1], grid[right], _SUBDIVISIONS + 1)[1:-1]
     return np.unique(np.r_[grid, places, between.ravel()])

@@ -195,3 +195,10 @@ def _iterate_near(reduction: Reduction, coef: Any) -> Iterate:
     component = form.components[0]
     alpha = lsqr(component.B.T, coef / component.gain + component.cost, atol=1e-12, btol=1e-12)[0]
     return Iterate.prescribed(form, alpha, zero.u, zero.shares)
+
+
+def describe(reduction: Reduction) -> str:
+    """The route that a cold default solve takes, and why."""
+    first, *others = dict.fromkeys(request.backend.name for request in _requests(reduction, Settings(), False))
+    finished = ", then the active-set finish, since the problem is separable" * reduction.form.piecewise
+    return f"{first}{finished}. If that does not certify: {', '.join(others)}."

@@ -12,6 +12,8 @@ from kmopt.certify.certificate import Certificate
 from kmopt.errors import InputError, KmoptError
 from kmopt.forms.form import Iterate
 from kmopt.forms.point import Point
+from kmopt.forms.prices import loss_multipliers
+from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
 from kmopt.functions.algebra import Combination, Member
 from kmopt.functions.known import KnownFunction
@@ -93,6 +95,21 @@ class Solution:
             raise InputError(f"key is {key!r}; pass a function, an expression, a constraint or a name.")
         with self._statement.at(self._parameter_values):
             return _plain(answer.point.evaluator()(key))
+
+    def multipliers(self, term: Any) -> Any:
+        """The multipliers of a loss in the objective, one for each residual; pass the object that you stated.
+
+        For a loss on f(X) they are the signed α: minus the weighted loss's slope in f(x_i). For any other
+        argument, such as f(A) − f(B), they are minus its slope in that argument, or for a hinge nonnegative.
+        For a constraint this is `solution[constraint]`.
+        """
+        if isinstance(term, cp.Constraint):
+            return self[term]
+        if not isinstance(term, cp.Expression):
+            raise InputError(f"term is a {type(term).__name__}; pass a loss or a constraint of the problem.")
+        alpha = self._found().iterate.alpha
+        with self._statement.at(self._parameter_values):
+            return _plain(loss_multipliers(Reduction(self._statement), alpha, term))
 
     def __repr__(self) -> str:
         return (

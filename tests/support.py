@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from functools import partial
 from pathlib import Path
 
 import cvxpy as cp
@@ -78,6 +79,28 @@ def core_arguments(name, seed, n=14):
     if name != "interpolation" and random.random() < 0.5:
         keywords["weights"] = np.r_[np.ones(5), random.integers(0, 3, n - 5)]
     return X, y, kernel, keywords
+
+
+def family(seed=0, n=14):
+    """A builder for every named criterion, on random data. Keywords override the defaults."""
+    X, y = sample(seed, n, features=2)
+    labels, kernel = np.where(y > np.median(y), 1.0, -1.0), km.kernels.Laplacian(0.7)
+    tube = {"C": 3.0, "epsilon": 0.1}
+    criteria = {
+        **{name: ((X, y, kernel), {"lam": 0.1}) for name in ["smoothing_spline", "l1_spline", "k_lasso"]},
+        **{name: ((X, y, kernel), {"lam": 0.3}) for name in ["coefficient_ridge", "k_lad_lasso"]},
+        **dict.fromkeys(["svr", "lp_svr"], ((X, y, kernel), tube)),
+        **{name: ((X, labels, kernel), {"C": 3.0}) for name in ["svm", "l1_svm", "logistic"]},
+        **{name: ((X, y, kernel), {"bound": 0.5}) for name in ["residual_bounded_spline", "norm_bounded_spline"]},
+        "interpolation": ((X, y, kernel), {}),
+        "tube_interpolation": ((X, y, kernel), {"epsilon": 0.1}),
+        "k_dantzig": ((X, y, kernel), {"t": 0.1}),
+        "mkl": ((X, y, [kernel, km.kernels.Gaussian(0.05)]), tube),
+        "huber_spline": ((X, y, kernel), {"lam": 0.1, "t": 0.05}),
+        "quantile": ((X, y, kernel), {"C": 3.0, "tau": 0.7}),
+        "one_class_svm": ((X, kernel), {"nu": 0.4}),
+    }
+    return {name: partial(getattr(km.formulations, name), *data, **keys) for name, (data, keys) in criteria.items()}
 
 
 def reference_cases(*problems):

@@ -14,13 +14,15 @@ from tests.support import (
     reference_kernel,
 )
 
-CASES = reference_cases(*CORE)
+CASES = reference_cases(*CORE, "k_lad_lasso", "svm", "one_class", "quantile")
 
 
 def problem_of(case):
     keywords = dict(case["params"])
     if case["problem"] == "svr":
         keywords["epsilon"] = keywords.pop("t")
+    if case["problem"] == "one_class":
+        return km.formulations.one_class_svm(reference_data(case)[0], reference_kernel(case), **keywords)
     return getattr(km.formulations, case["problem"])(*reference_data(case), reference_kernel(case), **keywords)
 
 
@@ -38,13 +40,15 @@ def test_default_solve_matches_the_peer(name):
     assert solution.predict(case["query"]) == pytest.approx(
         expected["predictions"], abs=tolerance["predictions_abs"]
     )
+    if "rho" in expected:
+        assert solution["rho"] == pytest.approx(expected["rho"], abs=tolerance["predictions_abs"])
     if "intercept" in expected:
         assert solution.offset == pytest.approx([expected["intercept"]], abs=tolerance["predictions_abs"])
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("solver", CONIC_SOLVERS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", reference_cases(*CORE))
 def test_both_forms_certify_on_each_conic_solver(name, solver, form):
     case = CASES[name]
     solution = problem_of(case).solve(solver, form)
@@ -54,7 +58,7 @@ def test_both_forms_certify_on_each_conic_solver(name, solver, form):
     assert error <= case["tolerance"]["predictions_abs"]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", reference_cases(*CORE))
 def test_no_back_end_is_called_optimal_wrongly(name):
     """Unaided and cut short, the solvers give answers of every quality."""
     case = CASES[name]

@@ -6,6 +6,7 @@ from textwrap import fill
 from types import MappingProxyType
 
 FEASIBILITY = "primal feasibility"
+DUAL_FEASIBILITY = "dual feasibility"
 GAP = "gap"
 
 
@@ -46,7 +47,9 @@ class Certificate:
 
     @property
     def ok(self) -> bool:
-        return self.conditions[FEASIBILITY].ok and self.conditions[GAP].ok
+        return all(
+            self.conditions[name].ok for name in (FEASIBILITY, DUAL_FEASIBILITY, GAP) if name in self.conditions
+        )
 
     def __bool__(self) -> bool:
         return self.ok

@@ -9,7 +9,7 @@ from kmopt.arrays import EPS, Array, ratio
 from kmopt.certify import hints
 from kmopt.certify.allowance import allowance
 from kmopt.certify.bound import Bound, lower_bound
-from kmopt.certify.certificate import FEASIBILITY, GAP, Certificate, Condition
+from kmopt.certify.certificate import DUAL_FEASIBILITY, FEASIBILITY, GAP, Certificate, Condition
 from kmopt.certify.feasibility import feasibility
 from kmopt.certify.shares import Shares
 from kmopt.forms.form import Role
@@ -29,6 +29,8 @@ class Multipliers:
     bound: Bound
     nearby: bool = False
     """Whether they are for the data that the point itself interpolates, in place of those given."""
+    infeasibility: Condition | None = None
+    """For someone else's multipliers, how far they are from feasible. kmopt's own are judged once repaired."""
 
     @classmethod
     def of(cls, reduction: Reduction, alpha: Array, nearby: bool = False) -> "Multipliers":
@@ -73,7 +75,8 @@ class Judgement:
         self.scale = min(size, max(abs(primal + inner), abs(self.dual + inner), _CANCELLATION * size))
         finite = np.isfinite([primal, self.dual, penalty, self.uncertainty]).all()
         self.gap = float(ratio(self.absolute_gap, self.scale)) if finite else np.inf
-        self.error = max(self.gap, self.feasibility.condition.residual)
+        conditions = [self.feasibility.condition, multipliers.infeasibility]
+        self.error = max(self.gap, *(condition.residual for condition in conditions if condition))
         """The least tolerance at which the point passes."""
 
     @property
@@ -114,7 +117,9 @@ class Judgement:
             )
             conditions |= shares.conditions()
         elif bound.reason:
-            conditions["dual feasibility"] = Condition(np.inf, tol)
+            conditions[DUAL_FEASIBILITY] = Condition(np.inf, tol)
+        if self.multipliers.infeasibility is not None:
+            conditions[DUAL_FEASIBILITY] = self.multipliers.infeasibility
 
         sense, distance = reduction.statement.sense, self._distance()
         notes = hints.about_statement(reduction) + (self._caveats(coefs, distance) if self.ok else self._reasons())

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from kmopt.arrays import Array, Mask, ratio
-from kmopt.certify.certificate import Condition
+from kmopt.certify.certificate import DUAL_FEASIBILITY, Condition
 from kmopt.certify.feasibility import worst_rows
 from kmopt.forms.form import Component, Role
 from kmopt.forms.reduction import Reduction
@@ -44,7 +44,7 @@ class Shares:
         slackness = max(by_row[~curved].sum(), self.gap * self.scale - stationarity) if self.scale else 0.0
         moved = np.abs(self.alpha - self.given)
         found = {
-            "dual feasibility": self._on_rows(ratio(moved.sum(), np.abs(self.given).sum()), moved[: len(rows)]),
+            DUAL_FEASIBILITY: self._on_rows(ratio(moved.sum(), np.abs(self.given).sum()), moved[: len(rows)]),
             "stationarity": self._on_rows(ratio(stationarity, self.scale), by_row * curved),
             "complementary slackness": self._on_rows(ratio(slackness, self.scale), by_row * ~curved),
         }
@@ -62,13 +62,7 @@ class Shares:
     def _on_rows(self, share: float, by_row: Array) -> Condition:
         if min(share, self.gap) <= self.tol or not (by_row * self.known).any():
             return self._condition(share)
-        by_row = by_row * self.known
-        described = [self.reduction.describe_row(row) for row in worst_rows(by_row, 1e-3 * by_row.max())]
-        node = described[0][0]
-        where = self.reduction.statement.labels.get(node.id) or brief(node)
-        return self._condition(
-            share, tuple(dict.fromkeys(entry for other, entry in described if other is node)), where
-        )
+        return self._condition(share, *locate(self.reduction, by_row * self.known))
 
     def _on_kernels(self, by_kernel: Array) -> Condition:
         worst = worst_rows(by_kernel, self.tol * self.scale / len(by_kernel))
@@ -111,6 +105,15 @@ class Shares:
             "side conditions": self._condition(side),
             "support pattern": self._on_rows(ratio(off_pattern.sum(), self.scale), off_pattern),
         }
+
+
+def locate(reduction: Reduction, by_row: Array) -> tuple[tuple[int, ...], str]:
+    """The worst entries of the term or constraint that holds the worst paired row, and its name."""
+    described = [reduction.describe_row(row) for row in worst_rows(by_row, 1e-3 * by_row.max(initial=0))]
+    if not described or (node := described[0][0]) is None:
+        return (), ""
+    entries = tuple(dict.fromkeys(entry for other, entry in described if other is node))
+    return entries, reduction.statement.labels.get(node.id) or brief(node)
 
 
 def representer_applies(reduction: Reduction) -> bool:

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
-from kmopt import routes
+from kmopt import refinement, routes
 from kmopt.certify.certificate import Certificate
 from kmopt.certify.judge import Judgement, Multipliers
-from kmopt.checking.claims import Claim, add_function, read_claim
-from kmopt.checking.completion import completions
+from kmopt.checking.claims import Claim, add_function, read_claim, require_functions
+from kmopt.checking.conventions import convention_hints
+from kmopt.checking.dual_points import DualPoint, expansion_of, is_coef, read_dual_point
+from kmopt.checking.dual_problems import against_dual_problem
+from kmopt.checking.trial import Trial
 from kmopt.errors import InputError
-from kmopt.forms.form import Iterate
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
-from kmopt.functions.unknown import Function
 from kmopt.problem import Problem
 from kmopt.solution import Solution
 from kmopt.solvers.session import Session
@@ -29,9 +29,10 @@ def check(
     offset: Any = None,
     centers: Any = None,
     values: Mapping[Any, Any] | None = None,
+    dual: Any = None,
     tol: float = 1e-6,
 ) -> Certificate:
-    """Judge a solution, or someone's function. The problem and its variables are left as they were.
+    """Judge a solution, or someone's function or dual. The problem and its variables are left as they were.
 
     Parameters
     ----------
@@ -41,34 +42,74 @@ def check(
         A function laid out as in `Solution`, expanded on the data or on `centers`.
     values
         Maps other variables or functions, or their names, to arrays.
+    dual
+        A dual point: the signed α laid out as `coef` (for an Expansion, the multipliers u of its loss or
+        constraint), a pair (α⁺, α⁻), or a mapping from constraint to multiplier. It must be feasible and
+        close the gap, with the function that it prescribes unless another is given. Or a dual
+        `cvxpy.Problem`, whose optimal value must be the primal's.
 
     Missing offsets, slacks and multipliers are completed as favourably as possible, so any optimal
-    function passes. Finding the multipliers takes one solve.
+    function passes. That takes one solve, and finding the convention behind a failure may take a few more.
     """
     if not isinstance(problem, Problem):
         raise InputError(f"problem is a {type(problem).__name__}; pass a km.Problem.")
     routes.check_tolerance(tol)
     statement = problem._statement
     given = any(argument is not None for argument in (coef, offset, centers, values))
-    if given == (solution is not None):
-        raise InputError("check needs one answer to judge; pass either a solution, or coef= or values=.")
-    if solution is None:
-        reduction = Reduction(statement)
-        return judge_claim(reduction, read_claim(reduction, coef, offset, centers, values), tol)
-    if not isinstance(solution, Solution):
+    if (given and solution is not None) or not (given or solution is not None or dual is not None):
+        raise InputError("check needs one answer to judge; pass either a solution, or coef=, values= or dual=.")
+    if solution is not None and not isinstance(solution, Solution):
         raise InputError(f"solution is a {type(solution).__name__}; pass a Solution, or coefficients as coef=.")
-    answer = solution._answer
+
+    with statement.at(solution._parameter_values if solution else {}):
+        if isinstance(dual, cp.Problem | Problem):
+            if given or solution:
+                primal = check(problem, solution, coef=coef, offset=offset, centers=centers, values=values, tol=tol)
+            else:
+                settings = routes.Settings(tol=tol, aim=tol / 10)
+                primal = refinement.solve(Reduction(statement), Session(), settings).certificate
+            return against_dual_problem(statement, primal, dual, tol)
+        if (
+            solution
+            and dual is None
+            and (certificate := _by_its_own_multipliers(statement, solution, tol)) is not None
+        ):
+            return certificate
+        point = None if dual is None else read_dual_point(statement, dual)
+        reduction = Reduction(statement, list(point.by_constraint or ()) if point else ())
+        claim = _claim_of(solution, statement) if solution else read_claim(reduction, coef, offset, centers, values)
+        return _judged(reduction, claim, point, tol)
+
+
+def _by_its_own_multipliers(statement: Statement, solution: Solution, tol: float) -> Certificate | None:
+    """The certificate, if the solution is of this very problem and needs no help."""
+    answer, own = solution._answer, solution._statement
     if answer is None:
         return solution.certificate
-    with statement.at(solution._parameter_values):
-        reduction = Reduction(statement)
-        if solution._statement is statement:
-            judgement = Judgement(
-                reduction, answer.point, Multipliers.of(reduction, answer.iterate.alpha, answer.nearby), tol
-            )
-            if judgement.ok:
-                return judgement.certificate
-        return judge_claim(reduction, _claim_of(solution, statement), tol)
+    if own.stated_objective is not statement.stated_objective or own.labels.keys() != statement.labels.keys():
+        return None
+    reduction = Reduction(own)
+    multipliers = Multipliers.of(reduction, answer.iterate.alpha, answer.nearby)
+    judgement = Judgement(reduction, answer.point, multipliers, tol)
+    return judgement.certificate if judgement.ok else None
+
+
+def _judged(reduction: Reduction, claim: Claim, dual: DualPoint | None, tol: float) -> Certificate:
+    statement = reduction.statement
+    if dual is None or claim.has_functions(statement):
+        require_functions(claim, statement)
+    elif dual.signed is not None and is_coef(reduction):
+        function, expansion = expansion_of(reduction, dual.signed)
+        claim.from_dual = True
+        if reduction.shares_one_expansion:
+            claim.shared = expansion
+        else:
+            claim.coefs[function] = expansion
+        require_functions(claim, statement)
+    trial = Trial(reduction, claim, tol)
+    judgement = trial.judgement(claim, dual)
+    hints = [] if judgement.ok else convention_hints(trial, claim, dual, judgement)
+    return trial.certificate(judgement).with_hints(*hints)
 
 
 def _claim_of(solution: Solution, statement: Statement) -> Claim:
@@ -87,45 +128,3 @@ def _claim_of(solution: Solution, statement: Statement) -> Claim:
     elif not statement.functions:
         raise InputError("solution belongs to a problem with other variables; pass values= instead.")
     return claim
-
-
-def judge_claim(reduction: Reduction, claim: Claim, tol: float) -> Certificate:
-    reduction = _widened(reduction, claim)
-    # The tighter the bound, the closer the gap is to the claim's true distance from the optimum.
-    solved = routes.solve(reduction, Session(), routes.Settings(tol=tol, aim=tol / 10))
-    reference = solved._answer.iterate if solved._answer else Iterate.zero(reduction.form)
-    multipliers = Multipliers.of(reduction, reference.alpha, bool(solved._answer and solved._answer.nearby))
-    best = None
-    for point in completions(reduction, claim, reference):
-        judgement = Judgement(reduction, point, multipliers, tol)
-        if best is None or judgement.error < best.error:
-            best = judgement
-        if best.ok:
-            break
-    assert best is not None
-    if solved.status == cp.INFEASIBLE and best.ok:
-        return solved.certificate
-    if best.ok or solved.certificate.gap <= tol / 2:
-        return best.certificate
-    doubt = (
-        f"kmopt's own solve ended as {solved.status}, so this answer may be better than the gap says."
-        if np.isfinite(solved.value) or np.isnan(solved.value)
-        else f"The problem is {solved.status}. {solved.certificate.hints[0]}"
-    )
-    return best.certificate.with_hints(doubt)
-
-
-def _widened(reduction: Reduction, claim: Claim) -> Reduction:
-    """The same problem in spaces that also hold the claim's centres."""
-    statement = reduction.statement
-    expansions = dict.fromkeys(statement.functions, claim.shared) if claim.shared else claim.coefs
-    extra = {
-        function: functionals
-        for function, (functionals, _) in expansions.items()
-        if isinstance(function, Function) and functionals.key != statement.layouts[function].centres.key
-    }
-    if not extra:
-        return reduction
-    return Reduction(
-        Statement(statement.stated_objective, statement.stated_constraints, statement.stated_model, extra)
-    )

@@ -28,6 +28,12 @@ class Claim:
     variables: dict[int, Array] = field(default_factory=dict)
     shared: tuple[Functionals, Array] | None = None
     """For multiple kernel learning, the α of all the kernels."""
+    from_dual: bool = False
+    """Whether the functions are those that a dual point prescribes."""
+
+    def has_functions(self, statement: Statement) -> bool:
+        coefs = [f.coef.id for f in statement.functions if isinstance(f, Expansion)]
+        return bool(self.coefs or self.shared or self.variables.keys() & coefs)
 
 
 def read_claim(
@@ -49,20 +55,23 @@ def read_claim(
             raise InputError(f"values has the key {key!r}; its keys must be variables or functions of the problem.")
     if coef is not None:
         if reduction.shares_one_expansion:
-            claim.shared = _expansion(statement, statement.functions[0], coef, centers, "coef")
+            claim.shared = read_expansion(statement, statement.functions[0], coef, centers, "coef")
         else:
             add_function(claim, statement, main_function(statement), coef, centers, "coef")
     elif centers is not None:
         raise InputError("centers is given without coef; pass the coefficients on them too.")
     if offset is not None:
         _add_offset(claim, reduction, offset)
+    return claim
+
+
+def require_functions(claim: Claim, statement: Statement) -> None:
     for function in statement.functions:
         given = function.coef.id in claim.variables if isinstance(function, Expansion) else function in claim.coefs
         if not given and claim.shared is None:
             raise InputError(
                 f"Nothing is given for the function {function!r}; pass coef=, or values={{{function!r}: coef}}."
             )
-    return claim
 
 
 def main_function(statement: Statement) -> Unknown:
@@ -90,7 +99,7 @@ def add_function(
         if value.unpenalised is not None:
             claim.weights[function] = value
     else:
-        functionals, coef = _expansion(statement, function, value, centers, name)
+        functionals, coef = read_expansion(statement, function, value, centers, name)
     if not isinstance(function, Expansion):
         claim.coefs[function] = (functionals, coef)
         return
@@ -105,7 +114,7 @@ def add_function(
     claim.variables[function.coef.id] = coef
 
 
-def _expansion(
+def read_expansion(
     statement: Statement, function: Unknown, coef: Any, centers: Any, name: str
 ) -> tuple[Functionals, Array]:
     if centers is None:
@@ -113,6 +122,14 @@ def _expansion(
     else:
         functionals, per = Functionals.at(function.points(centers, "centers")), "row of centers"
     array = as_numbers(coef, name)
+    if (
+        centers is None
+        and statement.shapes
+        and array.size != len(functionals)
+        and not isinstance(function, Expansion)
+    ):
+        evaluations = statement.layouts[function].evaluations
+        functionals = Functionals.join([e.functionals for e in evaluations if not e.on_grid])
     # scikit-learn keeps its coefficients as one row.
     return functionals, as_vector(
         array[0] if array.shape == (1, len(functionals)) else array, name, len(functionals), per

@@ -27,18 +27,18 @@ _WALL = 1e3
 def completions(reduction: Reduction, claim: Claim, reference: Iterate) -> Iterator[Point]:
     """Complete points that agree with the claim, the most promising first. `reference` is an optimal iterate."""
     if claim.shared is None:
-        coefs = {f: _in_space(reduction, f, *expansion) for f, expansion in claim.coefs.items()}
+        coefs = {f: in_space(reduction, f, *expansion) for f, expansion in claim.coefs.items()}
         yield from _with_functions(reduction, claim, coefs, reference)
         return
     for weights in _kernel_weights(reduction, claim, reference):
         functions = [pool.space.functions[0] for pool in reduction.pools]
         coefs = {
-            f: weight * _in_space(reduction, f, *claim.shared) for f, weight in zip(functions, weights, strict=True)
+            f: weight * in_space(reduction, f, *claim.shared) for f, weight in zip(functions, weights, strict=True)
         }
         yield from _with_functions(reduction, claim, coefs, reference)
 
 
-def _in_space(reduction: Reduction, function: Unknown, functionals: Functionals, coef: Array) -> Array:
+def in_space(reduction: Reduction, function: Unknown, functionals: Functionals, coef: Array) -> Array:
     space = reduction.statement.layouts[function].space
     assert space is not None
     if functionals.key == space.gram.functionals.key:
@@ -157,7 +157,7 @@ def _kernel_weights(reduction: Reduction, claim: Claim, reference: Iterate) -> I
     # With α fixed, d enters the rows linearly, and ‖f_m‖²/d_m is linear in d too.
     total = reference.shares @ gains
     coefs = [
-        _in_space(reduction, pool.space.functions[0], *claim.shared) * gain / total
+        in_space(reduction, pool.space.functions[0], *claim.shared) * gain / total
         for pool, gain in zip(reduction.pools, gains, strict=True)
     ]
     values = [c.gram.values(coef) for c, coef in zip(form.components, coefs, strict=True)]

@@ -7,11 +7,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from kmopt.checking.check import check
 from kmopt.cli import reports, sources
+from kmopt.cli.vectors import read_vector
 from kmopt.compare import compare
-from kmopt.errors import KmoptError, NotCertifiedWarning
+from kmopt.errors import InputError, KmoptError, NotCertifiedWarning
 from kmopt.problem import Problem
 
 _EXIT_CODES = "Exit codes: 0 certified, 1 not certified, 2 bad input."
@@ -58,6 +61,24 @@ def _compare(problem: Problem, arguments: argparse.Namespace) -> Outcome:
     return Outcome(best.status == "optimal", repr(table), data)
 
 
+def _check(problem: Problem, arguments: argparse.Namespace) -> Outcome:
+    def read(path: Path) -> Any:
+        return read_vector(path, arguments.column, sources.dialect_of(arguments))
+
+    if not (arguments.coef or arguments.dual) or len(arguments.dual) > 2:
+        raise InputError("check needs an answer; pass --coef FILE, --dual FILE, or --dual twice for a pair.")
+    duals = [read(path) for path in arguments.dual]
+    certificate = check(
+        problem,
+        coef=read(arguments.coef) if arguments.coef else None,
+        offset=arguments.offset,
+        dual=duals[0] if len(duals) == 1 else duals or None,
+        tol=arguments.tol,
+    )
+    status = "optimal" if certificate.ok else "not_certified"
+    return Outcome(certificate.ok, repr(certificate), {"status": status} | reports.certificate_data(certificate))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kmopt", description="Solve and certify kernel criteria.", epilog=_EXIT_CODES
@@ -87,13 +108,20 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (solve, side_by_side):
         sub.add_argument("--form", choices=["primal", "dual"])
         sub.add_argument("--time-limit", type=float, metavar="SECONDS")
+    judge = command("check", _check, "judge a vector that another program saved", "--dual alpha.npy")
+    judge.add_argument("--coef", type=Path, metavar="FILE", help="a function's coefficients: .npy, .csv or .mat")
+    judge.add_argument(
+        "--dual", type=Path, action="append", default=[], metavar="FILE", help="the signed α; or twice, α⁺ then α⁻"
+    )
+    judge.add_argument("--offset", type=float, nargs="+", metavar="B", help="default: the best for the function")
+    judge.add_argument("--column", metavar="NAME", help="the column of a .csv, or the variable of a .mat")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack ‖ or α
+    arguments = _parser().parse_args(argv)
     try:
         # Standard output is for the result alone. That holds the certificate, which a warning would repeat.
         with (

@@ -13,6 +13,8 @@ import pandas as pd
 from kmopt.arrays import Array
 from kmopt.errors import InputError
 
+_WAYS_OUT = ", remove the row, or choose columns with --features"
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -54,7 +56,7 @@ def read_cells(path: Path, dialect: Dialect) -> Any:
     return cells.loc[filled.any(axis=1), filled.any(axis=0)]
 
 
-def as_floats(cells: Any, dialect: Dialect, where: str) -> Array:
+def as_floats(cells: Any, dialect: Dialect, where: str, otherwise: str = "") -> Array:
     """A column of cells as finite numbers."""
     swapped = cells.str.translate(str.maketrans(",.", ".,")) if dialect.decimal == "," else cells
     wrong = ~np.isfinite(pd.to_numeric(swapped, errors="coerce").to_numpy(dtype=float))
@@ -63,12 +65,10 @@ def as_floats(cells: Any, dialect: Dialect, where: str) -> Array:
         found = f"holds {text!r}, not a finite number" if text else "is empty"
         way_out = (
             "pass --decimal , if that comma is a decimal mark"
-            if "," in swapped[row] and dialect.decimal == "."
+            if "," in text and dialect.decimal == "."
             else "correct it"
         )
-        raise InputError(
-            f"Row {row} of {where} {found}; {way_out}, remove the row, or choose columns with --features."
-        )
+        raise InputError(f"Row {row} of {where} {found}; {way_out}{otherwise}.")
     return swapped.to_numpy().astype(float)  # to_numeric may lose the last digit
 
 
@@ -111,7 +111,9 @@ class Table:
     def numbers(self, positions: Sequence[int]) -> Array:
         return np.column_stack(
             [
-                as_floats(self._cells.iloc[:, k], self._dialect, f"column {self.names[k]!r} in {self._path}")
+                as_floats(
+                    self._cells.iloc[:, k], self._dialect, f"column {self.names[k]!r} in {self._path}", _WAYS_OUT
+                )
                 for k in positions
             ]
         )

@@ -5,11 +5,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from kmopt.arrays import Array
-from kmopt.errors import InputError, KmoptError
-from kmopt.forms.coefficients import Coefficients, same_shape
+from kmopt.errors import KmoptError
+from kmopt.forms.coefficients import Coefficients
 from kmopt.forms.form import Form
 from kmopt.forms.models import dual_model
+from kmopt.forms.probes import flipped_reductions, nearby_reductions
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
 from kmopt.forms.trees import constant_value, is_square, rewrite
@@ -78,7 +78,8 @@ def export_dual(statement: Statement) -> Any:
     """The dual: textbook-shaped and live if the form is separable, otherwise a conic snapshot."""
     follower = _Follower(statement)
     live = bool(statement.parameters) and not statement.shapes and follower.reduction.form.separable
-    samples = [follower.reduction.form, *(_probes(follower.reduction) if live else [])]
+    probes = nearby_reductions(follower.reduction) + flipped_reductions(follower.reduction) if live else []
+    samples = [reduction.form for reduction in [follower.reduction, *probes]]
     follower.coefficients = coefficients = Coefficients(samples, follower.form, statement.parameters)
     dual = dual_model(coefficients, textbook=True).problem
     # As a parameter, the constant makes every solve ask the follower, even if nothing else varies.
@@ -107,28 +108,3 @@ class _Follower:
 
     def constant(self) -> float:
         return self.form().constant + self.reduction.lowering.stated_constant
-
-
-def _probes(reduction: Reduction) -> list[Form]:
-    """Forms at other parameter values, which show the coefficients that depend on the parameters."""
-    statement, random = reduction.statement, np.random.default_rng(0)
-
-    def moved(parameter: Any, reach: float) -> Array:
-        value = reduction.parameters[parameter.id]
-        size = np.abs(value).max(initial=0) or 1.0
-        step = size * reach * random.uniform(0.5, 1, value.shape)
-        return parameter.project(
-            np.where(value == 0, -step if parameter.is_nonpos() else step, value * (1 - step / size))
-        )
-
-    trials = [{p.id: moved(p, reach) for p in statement.parameters} for reach in (0.1, 0.7)]
-    # Labels may flip and weights may vanish, which changes the sides on which α is bounded.
-    trials += [{p.id: p.project(-reduction.parameters[p.id])} for p in statement.parameters if p.ndim == 1]
-    forms = []
-    for trial in trials:
-        with statement.at(trial):
-            try:
-                forms.append(Reduction(statement).form)
-            except InputError:
-                continue  # outside the criterion's domain, so the user cannot go there either
-    return [form for form in forms if same_shape(form, reduction.form)]

@@ -4,6 +4,7 @@ Each nonlinear atom gets columns that bound it. The slack elimination that follo
 and the user's own slacks alike, which is why the spelling of a loss does not matter.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,11 +37,11 @@ LINEAR_CONSTRAINTS = {
 
 @dataclass(frozen=True)
 class Term:
-    """A run of ramps, sign · argument ≤ bound, that comes from one atom or constraint."""
+    """A run of ramps on `value` that comes from one atom or constraint."""
 
     node: Any
     ramps: Indices
-    sign: float
+    value: Affine
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,14 @@ class Lowering:
         self._logistic: list[tuple[Any, Affine, Indices]] = []
         self._conic: list[Affine] = []
         self._cones: list[Cones] = []
+        self._tails: list[tuple[Any, Affine, int]] = []
         self._lowered: dict[tuple[int, bool], Affine] = {}
 
         leaves = [*statement.evaluations, *statement.norms, *statement.variables]
         self.columns = {leaf.id: self._new_columns(leaf, leaf.shape) for leaf in leaves}
         self.stated_width = self.width
+        self.value_count = sum(evaluation.size for evaluation in statement.evaluations)
+        """The first columns are the functions' values, and the other stated ones follow."""
         # No statement may be without a column, since sparse matrices need a width.
         unused = [self._new_columns(None, (1,))]
         objective = self._lower(statement.objective, in_objective=True)
@@ -87,7 +91,7 @@ class Lowering:
             self._add_squares(squares, cost)
             unused.append(squares.columns.ravel())
         for node, argument, columns in self._logistic:
-            self._add_ramps(node, 1.0, argument, cap=cost[columns])
+            self._add_ramps(node, argument, cap=cost[columns])
             unused.append(columns.ravel())
         alive = np.ones(self.width, dtype=bool)
         alive[np.concatenate(unused)] = False
@@ -119,10 +123,10 @@ class Lowering:
     def _bound(self, node: Any) -> Affine:
         return Affine.columns(self._new_columns(node, node.shape))
 
-    def _add_ramps(self, node: Any, sign: float, value: Affine, softness: Any = 0.0, cap: Any = np.inf) -> None:
+    def _add_ramps(self, node: Any, value: Affine, softness: Any = 0.0, cap: Any = np.inf) -> None:
         numbers = np.arange(self._ramp_count, self._ramp_count + value.size)
         self._ramp_count += value.size
-        self.terms.append(Term(node, numbers, sign))
+        self.terms.append(Term(node, numbers, value))
         softness, cap = (np.broadcast_to(array, value.offset.shape).ravel() for array in (softness, cap))
         logistic = np.full(value.size, isinstance(node, cp.logistic))
         self._ramps.append(Ramps(value.matrix, value.offset.ravel(), softness, cap, logistic, numbers))
@@ -161,7 +165,7 @@ class Lowering:
             sign = 1.0 if isinstance(node, cp.maximum) else -1.0
             args, bound = [self._lower(arg) for arg in node.args], self._bound(node)
             for arg in args:
-                self._add_ramps(node, sign, (arg - bound).times(sign))
+                self._add_ramps(node, (arg - bound).times(sign))
             return bound
         if isinstance(node, (cp.abs, cp.norm1, cp.max, cp.min, cp.norm_inf)):
             return self._lower_extreme(node)
@@ -174,7 +178,7 @@ class Lowering:
             return Affine.columns(self._logistic[-1][2])
         if isinstance(node, cp.Pnorm) and node.p == 2:
             arg, bound = self._lower(node.args[0]), self._bound(node)
-            self._add_quadratic_cones(bound, bound, arg, groups(node))
+            self._add_quadratic_cones(node, bound, bound, arg, groups(node))
             return bound
         inputs = [None if arg.is_constant() else self._lower(arg) for arg in node.args]
         bound = self._bound(node)
@@ -190,11 +194,11 @@ class Lowering:
             bound = self._bound(node)
             each = bound if isinstance(node, cp.abs) else bound.take(groups(node))
         if isinstance(node, cp.min):
-            self._add_ramps(node, -1.0, each - arg)
+            self._add_ramps(node, each - arg)
             return bound
-        self._add_ramps(node, 1.0, arg - each)
+        self._add_ramps(node, arg - each)
         if not isinstance(node, cp.max):
-            self._add_ramps(node, -1.0, -arg - each)
+            self._add_ramps(node, -arg - each)
         return summed(node, each) if isinstance(node, cp.norm1) else bound
 
     def _lower_quadratic(self, node: Any, in_objective: bool) -> Affine | None:
@@ -223,14 +227,15 @@ class Lowering:
             factor = 1 / divisor.offset.item()
             self._squares.append(_Squares(node, arg, columns.ravel()[members], factor, threshold))
         else:
-            self._add_quadratic_cones(Affine.columns(columns), divisor, arg, members)
+            self._add_quadratic_cones(node, Affine.columns(columns), divisor, arg, members)
         return Affine.columns(columns)
 
-    def _add_quadratic_cones(self, p: Affine, q: Affine, x: Affine, members: Indices) -> None:
+    def _add_quadratic_cones(self, node: Any, p: Affine, q: Affine, x: Affine, members: Indices) -> None:
         """p[k] q[k] ≥ the sum of squares of the entries of x with members == k."""
         count = p.size
         tails = np.argsort(members.ravel(), kind="stable").reshape(count, -1)
         rows = np.column_stack([np.arange(count), count + np.arange(count), 2 * count + tails])
+        self._tails.append((node, x, sum(part.size for part in self._conic) + 2 * count))
         self._add_cones(Affine.stack([p, q.broadcast(p.offset.shape), x]), [QuadraticCones(rows)])
 
     def _add_squares(self, squares: _Squares, cost: Array) -> None:
@@ -238,13 +243,13 @@ class Lowering:
         softness = np.where(weight > 0, ratio(0.5, weight), 0.0)
         cap = 2 * weight * np.where(weight > 0, squares.threshold, 0.0)
         for sign in (1.0, -1.0):
-            self._add_ramps(squares.node, sign, squares.argument.times(sign), softness, cap)
+            self._add_ramps(squares.node, squares.argument.times(sign), softness, cap)
 
     def _constrain(self, constraint: Any) -> None:
         if type(constraint) in LINEAR_CONSTRAINTS:
             value = self._lower(constraint.expr)
             for sign in LINEAR_CONSTRAINTS[type(constraint)]:
-                self._add_ramps(constraint, sign, value.times(sign))
+                self._add_ramps(constraint, value.times(sign))
         else:
             self.foreign.append(Foreign(constraint, [self._lower(arg) for arg in constraint.args], None))
 
@@ -259,31 +264,35 @@ class Lowering:
             value += own.mapped(rows.on_own, shape)
         linear = rows.zeros + rows.nonnegatives
         first_ramp = self._ramp_count
-        self._add_ramps(None, -1.0, -value.take(np.arange(linear)))
-        self._add_ramps(None, 1.0, value.take(np.arange(rows.zeros)))
+        self._add_ramps(None, -value.take(np.arange(linear)))
+        self._add_ramps(None, value.take(np.arange(rows.zeros)))
         self._add_cones(value.take(np.arange(linear, value.size)), rows.cones)
         return rows, first_ramp
 
-    def constraint_multipliers(self, multipliers: Multipliers) -> dict[int, list[Array]]:
-        """By constraint id, the values of its dual variables in cvxpy's convention."""
-        found: dict[int, list[Array]] = {}
+    def prices(self, multipliers: Multipliers) -> Iterator[tuple[Any, Affine, Array]]:
+        """Each affine argument of an atom or constraint, with the optimum's slope in it."""
         for term in self.terms:
-            if isinstance(term.node, cp.Constraint):
-                value = multipliers.ramps[term.ramps].reshape(term.node.shape)
-                found[term.node.id] = [found[term.node.id][0] - value if term.node.id in found else value]
+            yield term.node, term.value, multipliers.ramps[term.ramps]
+        for node, argument, start in self._tails:
+            yield node, argument, -multipliers.conic[start : start + argument.size]
         if self._foreign_rows is not None:
             rows, start = self._foreign_rows
             linear = rows.zeros + rows.nonnegatives
             conic = multipliers.conic[len(multipliers.conic) - (len(rows.offset) - linear) :]
             y = np.concatenate([multipliers.ramps[start : start + linear], conic])
             y[: rows.zeros] -= multipliers.ramps[start + linear : start + linear + rows.zeros]
-            # A conic constraint's multiplier is the price of its arguments.
-            prices, start = rows.on_inputs.T @ y, 0
+            prices, start = -(rows.on_inputs.T @ y), 0
             for item in self.foreign:
-                values = []
                 for part in item.inputs:
-                    values.append(prices[start : start + part.size].reshape(part.offset.shape))
-                    start += part.size
-                if item.bound is None:
-                    found[item.node.id] = values
+                    yield item.node, part, prices[start : (start := start + part.size)]
+
+    def constraint_multipliers(self, multipliers: Multipliers) -> dict[int, list[Array]]:
+        """By constraint id, the values of its dual variables in cvxpy's convention."""
+        found: dict[int, list[Array]] = {}
+        for node, argument, price in self.prices(multipliers):
+            if type(node) in LINEAR_CONSTRAINTS:
+                value = price.reshape(node.shape)
+                found[node.id] = [found[node.id][0] - value if node.id in found else value]
+            elif isinstance(node, cp.Constraint):
+                found.setdefault(node.id, []).append(-price.reshape(argument.offset.shape))
         return found

@@ -28,27 +28,27 @@ class Pairing:
         return np.maximum(-alpha[self.row_of] / self.lead, 0)
 
 
-def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices) -> Pairing:
+def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices, families: Indices) -> Pairing:
     """The first `value_columns` columns are function values; a row on one of them has the factor 1.
 
     So a label or a weight ends up in the row's bounds, and its multiplier is the textbook's α.
-    `terms` labels the ramps that come from one atom or constraint.
+    `terms` labels the ramps that come from one atom or constraint. Only ramps of one of the `families` pair up.
     """
     ramps.matrix.sort_indices()
-    lead = _leading_entries(ramps.matrix, value_columns)
+    lead = leading_entries(ramps.matrix, value_columns)
     directions = ramps.matrix.copy()
     directions.data /= lead[entry_rows(directions)]
     knot, cap, softness = -ramps.offset / lead, ramps.cap * np.abs(lead), ramps.softness / lead**2
 
-    left, right = _candidates(directions, lead > 0, ramps)
-    apart = knot[left] <= knot[right] + 4 * EPS * np.abs(knot[right])
+    left, right = _candidates(directions, lead > 0, ramps, families)
+    ordered = knot[left] <= knot[right] + 4 * EPS * np.abs(knot[right])
     alike = np.abs(softness[left] - softness[right]) <= 4 * EPS * softness[left]
     # A centre and a width cannot hold 1 ≤ s ≤ 10²⁰.
     near, far = np.sort(np.abs([knot[left], knot[right]]), axis=0)
     finest = 2.0 ** median_logs(terms, knot)[1].min(initial=1000)
     precise = far <= _LOPSIDED * np.maximum(near, finest)
     fits = (
-        apart
+        ordered
         & precise
         & ~ramps.logistic[left]
         & ~ramps.logistic[right]
@@ -63,9 +63,10 @@ def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices) -> Pairing:
     tails = partner[heads]
     row_of = np.empty(len(ramps), dtype=np.intp)
     row_of[heads] = row_of[tails] = np.arange(len(heads))
+    apart = knot[heads] - knot[tails]
     rows = Rows(
         centre=(knot[heads] + knot[tails]) / 2,
-        width=np.maximum(knot[heads] - knot[tails], 0) / 2,
+        width=np.where(apart > 4 * EPS * np.abs(knot[heads]), apart / 2, 0.0),
         softness=np.maximum(softness[heads] * (cap[heads] > 0), softness[tails] * (cap[tails] > 0)),
         lower=np.where(lead[heads] > 0, -cap[heads], 0.0),
         upper=np.where(lead[tails] < 0, cap[tails], 0.0),
@@ -74,7 +75,7 @@ def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices) -> Pairing:
     return Pairing(directions[heads], rows, np.minimum(ramps.origin[heads], ramps.origin[tails]), row_of, lead)
 
 
-def _leading_entries(matrix: Sparse, value_columns: int) -> Array:
+def leading_entries(matrix: Sparse, value_columns: int) -> Array:
     """Each row's first largest entry, among the function values if it has any."""
     lead = np.ones(matrix.shape[0])
     filled = np.flatnonzero(np.diff(matrix.indptr))
@@ -89,10 +90,10 @@ def _leading_entries(matrix: Sparse, value_columns: int) -> Array:
     return lead
 
 
-def _candidates(directions: Sparse, rises: Mask, ramps: Ramps) -> tuple[Indices, Indices]:
+def _candidates(directions: Sparse, rises: Mask, ramps: Ramps, families: Indices) -> tuple[Indices, Indices]:
     """Among ramps of one direction, the k-th that falls with the k-th that rises; constraints go last."""
     fingerprint = directions @ np.random.default_rng(0).uniform(1, 2, directions.shape[1])
-    group = np.unique(fingerprint, return_inverse=True)[1]
+    group = np.unique(fingerprint, return_inverse=True)[1] + len(ramps) * families
     side = 2 * group + rises
     order = np.lexsort((ramps.origin, ramps.hard, side))
     rank = np.empty(len(side), dtype=np.intp)

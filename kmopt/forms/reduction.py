@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
@@ -28,20 +29,31 @@ from kmopt.functions.unknown import Expansion, Unknown
 
 
 class Reduction:
-    """A statement's form. Its rows are the paired ramps, the conic rows, the norms' bounds, then any ties."""
+    """A statement's form. Its rows are the paired ramps, the conic rows, the norms' bounds, then any ties.
 
-    def __init__(self, statement: Statement) -> None:
-        self.statement = statement
+    Each entry of the constraints whose ids are in `verbatim` stays a row of its own.
+    """
+
+    def __init__(self, statement: Statement, verbatim: Sequence[int] = ()) -> None:
+        self.statement, self.verbatim = statement, verbatim
         self.parameters = statement.parameter_values()
         self.lowering = lowering = Lowering(statement)
         system = lowering.system
+        family = {key: number for number, key in enumerate(verbatim, 1)}
+        families = np.array(
+            [family.get(term.node.id, 0) if isinstance(term.node, cp.Constraint) else 0 for term in lowering.terms],
+            dtype=np.intp,
+        )[lowering.term_of]
+        system.plain[system.ramps.matrix[np.flatnonzero(families)].indices] = False
         eligible = system.plain & (system.in_cones() == 0)
         eligible[system.ramps.matrix[np.flatnonzero(lowering.is_foreign | system.ramps.logistic)].indices] = False
         system, self._eliminations = eliminate_slacks(system, eligible)
         norm_columns = np.array([lowering.columns[norm.id] for norm in statement.norms], dtype=np.intp)
-        self._system, self._penalties = system, _ = extract_penalties(system, norm_columns)
-        value_count = sum(evaluation.size for evaluation in statement.evaluations)
-        self.pairing = pair_ramps(system.ramps, value_count, lowering.term_of[system.ramps.origin])
+        self.system, self._penalties = system, _ = extract_penalties(system, norm_columns)
+        value_count = lowering.value_count
+        self.pairing = pair_ramps(
+            system.ramps, value_count, lowering.term_of[system.ramps.origin], families[system.ramps.origin]
+        )
 
         self.pools = [
             pool_of(space, [self._penalties.roles[int(lowering.columns[norm.id])] for norm in space.norms])
@@ -107,11 +119,11 @@ class Reduction:
     def column_of(self, variable: Any) -> Indices:
         """The form's column for each entry of a variable, or −1 where it was eliminated."""
         columns = self.lowering.columns[variable.id].ravel()
-        return np.where(self._system.alive[columns], np.searchsorted(self._kept, columns), -1)
+        return np.where(self.system.alive[columns], np.searchsorted(self._kept, columns), -1)
 
     def _columns_from_u(self, count: int) -> Sparse:
         """The system's columns as a function of the form's, kernel components aside."""
-        width = self._system.width
+        width = self.system.width
         matrix = sp.csr_array((np.ones(len(self._kept)), (self._kept, np.arange(len(self._kept)))), (width, count))
         for function, layout in self.statement.layouts.items():
             block, columns = layout.P, self.offset_columns[function]
@@ -129,7 +141,7 @@ class Reduction:
 
     def _columns_from_components(self, pool: Pool) -> list[Sparse]:
         """The system's columns as a function of each determining component's values."""
-        shape = (self._system.width, len(pool.space.gram))
+        shape = (self.system.width, len(pool.space.gram))
         picks = []
         for function in pool.space.functions:
             rows = [pool.space.rows(e.functionals) for e in self.statement.layouts[function].evaluations]
@@ -145,7 +157,7 @@ class Reduction:
         ]
 
     def _assemble(self, column_count: int, bounded: list[int]) -> Form:
-        system, stated = self._system, self._stated_rows
+        system, stated = self.system, self._stated_rows
         paired, stated_count = len(self.pairing.rows), stated.shape[0]
         tie_count = sum((len(p.mixing) - len(p.space.functions)) * len(p.space.gram) for p in self.pools)
         total = max(stated_count + tie_count, 1)  # an empty row stands in if there is none
@@ -210,7 +222,7 @@ class Reduction:
         labels[:paired] = np.where(
             self.lowering.is_foreign[origin], labels[:paired], -1 - self.lowering.term_of[origin]
         )
-        for cones in self._system.cones:
+        for cones in self.system.cones:
             if isinstance(cones, QuadraticCones):
                 labels[paired + cones.rows[:, 2:]] = paired + cones.rows[:, 2:3]
             else:
@@ -219,9 +231,9 @@ class Reduction:
 
     def _column_blocks(self, column_count: int) -> Indices:
         """An Expansion's coefficients share a unit, as do an atom's bounds. A user's entries need not."""
-        labels = np.arange(self._system.width)
+        labels = np.arange(self.system.width)
         for node, columns in self.lowering.blocks:
-            if node is not None and (node.args or not self._system.plain[columns].any()):
+            if node is not None and (node.args or not self.system.plain[columns].any()):
                 labels[columns] = columns.min(initial=len(labels))
         offsets = -1 - np.arange(column_count - len(self._kept))
         return np.unique(np.r_[labels[self._kept], offsets], return_inverse=True)[1]
@@ -246,7 +258,7 @@ class Reduction:
         own = self.form.own
         u, bounds = u.copy(), self.form.rows.take(own[own >= 0])
         u[own >= 0] = bounds.nearest_feasible(u[own >= 0])
-        x = np.zeros(self._system.width)
+        x = np.zeros(self.system.width)
         x[self._kept] = u[: len(self._kept)]
 
         fits: dict[Unknown, KnownFunction] = {}
@@ -293,7 +305,7 @@ class Reduction:
         """The components' shares, if these variables include all the kernel weights."""
         if (weights := self._penalties.weights) is None:
             return None
-        x = np.full(self._system.width, np.nan)
+        x = np.full(self.system.width, np.nan)
         for key, value in variables.items():
             x[self.lowering.columns[key]] = value
         shares = np.ones(len(self.component_norms))
@@ -305,10 +317,10 @@ class Reduction:
     def row_values(self, evaluate: Evaluator) -> tuple[Array, Mask]:
         """s on the paired rows at an evaluated point, and the rows on which the point determines it."""
         matrix = self.pairing.matrix
-        x = np.zeros(self._system.width)
+        x = np.zeros(self.system.width)
         for node, columns in self.lowering.blocks:
             if node is not None and (
-                columns.min(initial=0) < self.lowering.stated_width or self._system.alive[columns].any()
+                columns.min(initial=0) < self.lowering.stated_width or self.system.alive[columns].any()
             ):
                 x[columns] = evaluate(node)
         return matrix @ np.nan_to_num(x, posinf=0, neginf=0), ~self.lowering.is_foreign[self.pairing.origin]
@@ -327,7 +339,7 @@ class Reduction:
             for norm, component in zip(self.component_norms, self.form.components, strict=True)
             if norm is not None and component.role is Role.SHARED
         }
-        found = Multipliers(self.pairing.ramp_multipliers(alpha), alpha[paired : paired + self._system.conic.size])
+        found = Multipliers(self.pairing.ramp_multipliers(alpha), alpha[paired : paired + self.system.conic.size])
         found = self._penalties.restore_multipliers(found, merits)
         for elimination in reversed(self._eliminations):
             found = elimination.restore_multipliers(found)

@@ -118,7 +118,8 @@ class Statement:
             model,
         )
         self.sense = 1.0 if isinstance(objective, cp.Minimize) else -1.0
-        expression = checked(objective, "The objective").args[0]
+        self._copies: list[tuple[Any, Any]] = []
+        expression = checked(objective, "The objective", self._copies).args[0]
         self.objective = expression if self.sense > 0 else -expression
         # A constraint listed twice counts once, as its one dual_value demands.
         first = {constraint.id: index for index, constraint in reversed(list(enumerate(constraints)))}
@@ -129,7 +130,7 @@ class Statement:
         self.on_grids_only = False
         finite = {key: shape.on(self.grids[key], key) for key, shape in self.shapes.items()}
         self.constraints = [
-            checked(finite.get(key, constraints[first[key]]), self.labels[key]) for key in self.labels
+            checked(finite.get(key, constraints[first[key]]), self.labels[key], self._copies) for key in self.labels
         ]
 
         leaves = [node for node in nodes([self.objective, *self.constraints]) if isinstance(node, cp.Variable)]
@@ -221,6 +222,10 @@ class Statement:
                     "model or use it in the objective."
                 )
         return members if isinstance(model, list | tuple) else model
+
+    def kept_as(self, node: Any) -> Any:
+        """The node of this statement that stands for one of the user's."""
+        return next((kept for stated, kept in self._copies if stated is node), node)
 
     def named(self, name: str) -> Any:
         """The function, variable or parameter of that name."""

@@ -6,9 +6,12 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
 from cvxpy.atoms.affine.concatenate import Concatenate
 from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.affine.wraps import Wrap
 from cvxpy.atoms.atom import Atom
 
 from kmopt.arrays import Array, ratio
@@ -49,6 +52,15 @@ def is_linear(node: Any) -> bool:
 
 def is_square(node: Any) -> bool:
     return isinstance(node, cp.Power) and node.p.value == 2
+
+
+def unwrapped(node: Any) -> Any:
+    """The node without the atoms that only adjust its shape or declare its sign."""
+    while isinstance(node, (Promote, broadcast_to, Wrap)) or (
+        isinstance(node, cp.reshape) and all(part.size == max(part.shape, default=1) for part in (node, *node.args))
+    ):
+        node = node.args[0]
+    return node
 
 
 def dense(value: Any) -> Array:

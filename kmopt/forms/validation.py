@@ -28,12 +28,14 @@ def brief(node: Any) -> str:
     return text if len(text) <= 100 else text[:97] + "..."
 
 
-def checked(root: Any, where: str) -> Any:
-    """Return the objective or constraint, made safe to keep, or raise."""
-    for node in nodes([root]):
+def checked(root: Any, where: str, copies: list[tuple[Any, Any]]) -> Any:
+    """Return the objective or constraint, made safe to keep, or raise. `copies` gains each node that changed."""
+    stated = list(nodes([root]))
+    for node in stated:
         _check_node(node, where)
     done: dict[int, Any] = {}
     root = rewrite(root, lambda node: _safe_node(node, done), done)
+    copies += [(node, done[id(node)]) for node in stated if done.get(id(node), node) is not node]
     if not root.is_dcp():
         raise InputError(f"{where} is not convex by cvxpy's rules: {_why_not_convex(root)}")
     return root

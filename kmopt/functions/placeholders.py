@@ -28,13 +28,17 @@ class Placeholder(cp.Variable):
 
 
 class Evaluation(Placeholder):
-    """The functionals' values on one unknown function; `whole` includes its unpenalised part."""
+    """The functionals' values on one unknown function; `whole` includes its unpenalised part.
 
-    def __init__(self, function: Any, functionals: Functionals, name: str, whole: bool = True) -> None:
+    One that is `on_grid` was made by kmopt for a shape constraint, and is no call of the user's.
+    """
+
+    def __init__(self, function: Any, functionals: Functionals, name: str, whole: bool, on_grid: bool) -> None:
         super().__init__(len(functionals), name=name)
         self.function = function
         self.functionals = functionals
         self.whole = whole
+        self.on_grid = on_grid
 
 
 class Norm(Placeholder):

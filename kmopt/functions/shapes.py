@@ -52,8 +52,19 @@ class Stretch:
         # cvxpy ends here when it takes this for a constant.
         raise InputError("f.over(...) can only be bounded, and comes first: write f.over(0, 1) <= t.")
 
+    @property
+    def kinked(self) -> bool:
+        """Whether the function is only piecewise smooth, and so can lie on a bound for a whole stretch."""
+        return any(part.kernel._pieces().kinks for part in self.function.weights)
+
     def at(self, grid: Array) -> Any:
-        return self.function.apply(Functionals.at(grid[:, None], self.order), remember=False)
+        """Values that the bound must hold for, if it holds on the interval."""
+        values = self.function.apply(Functionals.at(grid[:, None], self.order), remember=False)
+        if self.order != 1 or len(grid) < 2 or not self.kinked:
+            return values
+        # A cubic whose slope is 0 at both ends and on average is flat, which no number of slopes alone makes it.
+        levels = self.function.apply(Functionals.at(grid[:, None]), remember=False)
+        return cp.hstack([values, (levels[1:] - levels[:-1]) / np.diff(grid)])
 
 
 class Shape(Inequality):

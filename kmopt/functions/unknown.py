@@ -44,7 +44,7 @@ class Unknown(KernelFunction):
     def _evaluation(self, functionals: Functionals, whole: bool, place: str) -> Evaluation:
         self._require_defined(functionals)
         self.features = functionals.features
-        return Evaluation(self, functionals, f"{self.name}({place})", whole)
+        return Evaluation(self, functionals, f"{self.name}({place})", whole, on_grid=place == "grid")
 
     def _require_defined(self, functionals: Functionals) -> None:
         """Refuse now, on the line that asks for it, a functional that the kernel or the basis lacks."""

@@ -1,7 +1,11 @@
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
+from scipy.io import savemat
 
+import kmopt as km
 from kmopt.cli.main import main
 from tests.support import ROOT, reference_cases
 
@@ -129,3 +133,60 @@ def test_bad_input_exits_with_2(run, arguments, message):
     code, out, error = run("solve", *arguments)
     assert (code, out) == (2, "")
     assert message in error
+
+
+@pytest.fixture(scope="module")
+def alpha():
+    x, y = np.loadtxt(MCYCLE, delimiter=",", skiprows=1).T
+    return km.formulations.svr(x, y, km.kernels.Gaussian(50), C=100, epsilon=10).solve().coef
+
+
+def as_text(alpha, header="", separator="\n"):
+    return header + separator.join(map(str, alpha.tolist())) + "\n"
+
+
+@pytest.mark.parametrize("option", ["--coef", "--dual"])
+@pytest.mark.parametrize(
+    ("name", "save", "options"),
+    [
+        ("a.npy", np.save, []),
+        ("a.mat", lambda path, a: savemat(path, {"alpha": a}), []),
+        ("a.mat", lambda path, a: savemat(path, {"b": 1.0, "alpha": a[:, None]}), ["--column", "alpha"]),
+        ("a.csv", np.savetxt, []),
+        ("a.csv", lambda path, a: path.write_text(as_text(a, '\ufeff"dual coef"\r\n', "\r\n"), "utf-8"), []),
+        ("a.csv", lambda path, a: path.write_text(as_text(a, separator=", ")), []),
+        ("a.csv", lambda path, a: pd.DataFrame({"alpha": a}).to_csv(path), ["--column", "Alpha"]),
+    ],
+)
+def test_check_reads_saved_vectors(run, tmp_path, alpha, option, name, save, options):
+    save(tmp_path / name, alpha)
+    code, out, _ = run("check", "svr", MCYCLE, *SVR, option, tmp_path / name, *options, "--json")
+    assert (code, json.loads(out)["value"]) == (0, pytest.approx(OPTIMUM))
+
+
+def test_check_fails_a_wrong_vector_with_a_hint(run, tmp_path, alpha):
+    np.save(tmp_path / "plus.npy", np.maximum(alpha, 0))
+    np.save(tmp_path / "minus.npy", np.maximum(-alpha, 0))
+    halves = [["--dual", tmp_path / name] for name in ("plus.npy", "minus.npy")]
+    assert run("check", "svr", MCYCLE, *SVR, *halves[0], *halves[1])[0] == 0
+    assert run("check", "svr", MCYCLE, *SVR, *halves[0], *halves[1], "--offset", "3")[0] == 1
+    code, out, _ = run("check", "svr", MCYCLE, *SVR, *halves[1], *halves[0])
+    assert (code, "flipped sign" in out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "message"),
+    [
+        ("a.npy", lambda path: np.save(path, np.array([{}])), "Cannot read"),
+        ("a.npy", lambda path: np.save(path, np.zeros(7)), "(133,)"),
+        ("a.npy", lambda path: path.write_bytes(b""), "Cannot read"),
+        ("a.mat", lambda path: path.write_bytes(b"x" * 300), "Cannot read"),
+        ("a.mat", lambda path: savemat(path, {"a": 1.0, "b": 2.0}), "--column"),
+        ("a.csv", lambda path: path.write_text("0,5\n1,5\n"), "--decimal"),
+        ("a.csv", lambda path: path.write_text("1\nNaN\n"), "Row 2"),
+    ],
+)
+def test_check_names_what_is_wrong_with_a_file(run, tmp_path, name, save, message):
+    save(tmp_path / name)
+    code, _, error = run("check", "svr", MCYCLE, *SVR, "--coef", tmp_path / name)
+    assert (code, message in error) == (2, True)

@@ -1,0 +1,220 @@
+"""The convention under which a failed answer is right. A cheap test picks suspects; a full check confirms."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import Array
+from kmopt.certify.judge import Judgement
+from kmopt.checking.claims import Claim
+from kmopt.checking.dual_points import DualPoint
+from kmopt.checking.trial import Trial
+from kmopt.forms.point import Point
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.statement import Statement
+from kmopt.forms.trees import Evaluator, outermost_terms, rewrite
+from kmopt.functions.functionals import gram_block
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.norms import norm
+from kmopt.functions.placeholders import Evaluation, Norm
+from kmopt.functions.unknown import Expansion, Function, Unknown
+from kmopt.kernels import Gaussian, Kernel, Laplacian
+
+Suspect = tuple[str, Callable[[], Judgement]]
+
+
+def convention_hints(trial: Trial, claim: Claim, dual: DualPoint | None, failed: Judgement) -> list[str]:
+    if not trial.solved.certificate.ok:
+        return []
+    search = _Search(trial, claim, dual, failed.point)
+    for suspects in (search.of_the_answer, search.of_the_weights, search.of_the_bandwidth):
+        for reading, judge in suspects():
+            if judge().ok:
+                return [f"The answer would pass {reading}."]
+    return []
+
+
+class _Search:
+    def __init__(self, trial: Trial, claim: Claim, dual: DualPoint | None, point: Point) -> None:
+        self.trial, self.claim, self.dual, self.point = trial, claim, dual, point
+        self.statement, self.optimum = trial.stated.statement, trial.solved._found().point
+        functions = self.statement.functions
+        self.only = functions[0] if len(functions) == 1 and claim.has_functions(self.statement) else None
+
+    def of_the_answer(self) -> Iterator[Suspect]:
+        """The same problem, with the answer written in another way."""
+        changes: dict[str, Any] = {
+            "with a flipped sign": -1.0,
+            "if doubled: its α is short by a factor of two": 2.0,
+            "if halved: its α is too large by a factor of two": 0.5,
+        }
+        if (labels := _labels(self.trial.stated)) is not None:
+            changes["with α multiplied by the labels; kmopt's α is signed"] = labels
+        components = self.trial.stated.form.components
+        if len(components) == 1 and components[0].gain not in (0.5, 1, 2):
+            changes["if divided by the weight of ½‖f‖²: it holds the loss's multipliers, not f's α"] = components[
+                0
+            ].gain
+        if self.claim.weights:
+            yield "with a flipped sign of the offset, as in libsvm's rho", self._rewritten(1.0, -1.0)
+        for reading, factor in changes.items():
+            if self.only is None or self.dual is not None or self._distance(factor) < self._distance() / 3:
+                if self.claim.weights and np.ndim(factor) == 0:
+                    yield reading, self._rewritten(factor, factor)
+                yield reading, self._rewritten(factor, 1.0)
+
+    def _rewritten(self, factor: Any, on_offset: float) -> Callable[[], Judgement]:
+        def scaled(vector: Any) -> Any:
+            return vector * factor if np.shape(factor) in ((), np.shape(vector)) else vector
+
+        claim, dual = self.claim, self.dual
+        coefs = {f.coef.id for f in self.statement.functions if isinstance(f, Expansion)}
+        if dual is not None:
+            mapping = dual.by_constraint and {key: scaled(value) for key, value in dual.by_constraint.items()}
+            dual = replace(dual, signed=None if dual.signed is None else scaled(dual.signed), by_constraint=mapping)
+        if dual is None or claim.from_dual:
+            claim = replace(
+                claim,
+                coefs={f: (centres, scaled(coef)) for f, (centres, coef) in claim.coefs.items()},
+                shared=claim.shared and (claim.shared[0], scaled(claim.shared[1])),
+                variables={
+                    k: scaled(v) if k in coefs or not self.statement.functions else v
+                    for k, v in claim.variables.items()
+                },
+                weights={
+                    f: on_offset * (w.offset if isinstance(w, KnownFunction) else w)
+                    for f, w in claim.weights.items()
+                },
+            )
+        return lambda: self.trial.judgement(claim, dual)
+
+    def _distance(self, factor: Any = 1.0, kernel: Kernel | None = None) -> float:
+        """How far the answer's values are from the optimum's, apart from the unpenalised part."""
+        assert self.only is not None
+        layout, fit = self.statement.layouts[self.only], self.point.functions[self.only]
+        if np.shape(factor) not in ((), fit.coef.shape):
+            return 0.0
+        support = fit.support
+        values = (
+            gram_block(kernel or fit.kernel, layout.calls, fit.functionals.take(support))
+            @ (factor * fit.coef)[support]
+        )
+        error = values - self.optimum.functions[self.only].apply_to_kernel_part(layout.calls)
+        return float(np.linalg.norm(error - layout.P @ np.linalg.lstsq(layout.P, error)[0]))
+
+    def of_the_weights(self) -> Iterator[Suspect]:
+        """The same answer, with the penalty weighted otherwise against the loss."""
+        statement = self.statement
+        terms = outermost_terms(statement.objective)
+        penalties = {id(term): term for term in terms if _is_penalty(term, statement)}
+        if not penalties or len(penalties) == len(terms):
+            return
+        n = max(term.args[0].size if term.args else 1 for term in terms if id(term) not in penalties)
+        factors = {
+            "with a factor of two in λ or C: the penalty doubled, or the loss halved": 2.0,
+            "with a factor of two in λ or C: the penalty halved, or the loss doubled": 0.5,
+            f"with the loss as a mean in place of a sum: λ times {n}, or C divided by it": n,
+            f"with the loss as a sum in place of a mean: λ divided by {n}, or C times it": 1 / n,
+            f"with the loss as a mean in place of a sum, and a factor of two: λ times {2 * n}": 2 * n,
+            f"with the loss as a mean in place of a sum, and a factor of two: λ times {n}/2": n / 2,
+        }
+        for reading, factor in factors.items():
+            objective = rewrite(
+                statement.objective, lambda _: None, {key: factor * t for key, t in penalties.items()}
+            )
+            if self._may_be_optimal(objective):
+                yield reading, self._restated(objective, statement.stated_constraints, self.claim)
+
+    def _may_be_optimal(self, objective: Any) -> bool:
+        """An optimum for other weights is no worse there than the stated problem's, nor than its own multiples."""
+        if self.dual is not None and not self.claim.has_functions(self.statement):
+            return True
+        mine = self.point.evaluator()
+        multiples = [_multiple(mine, t) for t in (0.5, 0.9, 1.1) if not self.statement.constraints]
+        value, *rivals = (
+            e.without_constants(objective).item() for e in [mine, self.optimum.evaluator(), *multiples]
+        )
+        return bool(value <= min(rivals) + self.trial.tol * abs(value))
+
+    def _restated(self, objective: Any, constraints: Any, claim: Claim) -> Callable[[], Judgement]:
+        def judge() -> Judgement:
+            reduction = Reduction(Statement(cp.Minimize(objective), constraints), self.trial.stated.verbatim)
+            return Trial(reduction, claim, self.trial.tol).judgement(claim, self.dual)
+
+        return judge
+
+    def of_the_bandwidth(self) -> Iterator[Suspect]:
+        statement, function = self.statement, self.only
+        if function is None or statement.shapes or any(len(leaf.weights) > 1 for leaf in statement.norms):
+            return
+        distances = {kernel: self._distance(kernel=kernel) for kernel in _misreadings(function.kernel)}
+        for kernel in sorted(distances, key=distances.__getitem__)[:2]:
+            if distances[kernel] < 3 * self._distance():
+                yield f"on {kernel!r}: {_misreadings(function.kernel)[kernel]}", self._on_kernel(function, kernel)
+
+    def _on_kernel(self, function: Unknown, kernel: Kernel) -> Callable[[], Judgement]:
+        claim = self.claim
+        twin: Unknown
+        if isinstance(function, Expansion):
+            twin = Expansion(kernel, function.centers, function.degree, function.basis)
+            twin.coef = function.coef
+        else:
+            twin = Function(kernel, function.degree, function.basis)
+
+        def rule(node: Any) -> Any:
+            if isinstance(node, Evaluation):
+                return twin.apply(node.functionals) if node.whole else twin.apply_to_kernel_part(node.functionals)
+            return norm(twin).args[0] if isinstance(node, Norm) else None
+
+        done: dict[int, Any] = {}
+        objective, *constraints = (
+            rewrite(root, rule, done) for root in [self.statement.objective, *self.statement.constraints]
+        )
+        moved = replace(
+            claim,
+            coefs=dict(zip([twin], claim.coefs.values(), strict=False)),
+            weights=dict(zip([twin], claim.weights.values(), strict=False)),
+        )
+        return self._restated(objective, constraints, moved)
+
+
+def _multiple(evaluate: Evaluator, factor: float) -> Evaluator:
+    return Evaluator(lambda leaf: factor * evaluate(leaf))
+
+
+def _is_penalty(term: Any, statement: Statement) -> bool:
+    if statement.evaluations:
+        return bool(term.args) and not any(isinstance(leaf, Evaluation) for leaf in term.variables())
+    return bool(term.args) and isinstance(term.args[0], cp.Variable)
+
+
+def _labels(reduction: Reduction) -> Array | None:
+    """The side on which α is allowed, if that varies over rows that each have only one."""
+    rows = reduction.pairing.rows
+    if not reduction.form.components or ((rows.lower < 0) & (rows.upper > 0)).any():
+        return None
+    sides = np.sign(reduction.form.components[0].B[: len(rows)].T @ ((rows.upper > 0) * 1.0 - (rows.lower < 0)))
+    return sides if np.ptp(sides) == 2 else None
+
+
+def _misreadings(kernel: Kernel) -> dict[Kernel, str]:
+    if not isinstance(kernel, Gaussian | Laplacian):
+        return {}
+    b = kernel.bandwidth
+    readings = {1 / b: "the bandwidth read as gamma (γ), or gamma as the bandwidth"}
+    if isinstance(kernel, Gaussian):
+        sigma = math.sqrt(b / 2)
+        readings = {
+            2 * b**2: "the bandwidth read as sigma (σ)",
+            b**2: "the bandwidth read as sigma (σ), in exp(−r²/σ²)",
+            2 / b**2: "gamma (γ) read as sigma (σ)",
+            sigma: "sigma (σ) read as the bandwidth",
+            1 / sigma: "sigma (σ) read as gamma (γ), as kernlab names it",
+            2 * b: "a factor of two in the bandwidth",
+            b / 2: "a factor of two in the bandwidth",
+        } | readings
+    return {type(kernel)(other): how for other, how in readings.items() if other != b and 0 < other < math.inf}

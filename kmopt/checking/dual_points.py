@@ -1,0 +1,221 @@
+"""Someone's dual point: reading it, and completing it to multipliers for every row of a form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import Array, Indices, as_numbers, as_vector, ratio
+from kmopt.certify.certificate import Condition
+from kmopt.certify.judge import Multipliers
+from kmopt.certify.shares import locate
+from kmopt.checking.claims import main_function, read_expansion
+from kmopt.checking.completion import in_space
+from kmopt.errors import InputError
+from kmopt.forms.affine import Sparse, selection
+from kmopt.forms.form import Form, Iterate, Role
+from kmopt.forms.lowering import LINEAR_CONSTRAINTS
+from kmopt.forms.prices import orientation
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.rows import Rows
+from kmopt.forms.statement import Statement
+from kmopt.functions.unknown import Function
+from kmopt.solvers.auxiliary import solve_auxiliary
+from kmopt.solvers.deadline import Deadline
+
+# Missing what was given costs this many times the largest residual, which no missing multiplier can repay.
+_INSISTENCE = 1e3
+
+
+@dataclass(frozen=True)
+class DualPoint:
+    """A signed vector, with the part that its two halves had in common if it came as a pair; or a mapping."""
+
+    signed: Array | None = None
+    overlap: Array | None = None
+    by_constraint: Mapping[int, Array] | None = None
+
+
+def read_dual_point(statement: Statement, dual: Any) -> DualPoint:
+    if isinstance(dual, Mapping):
+        return DualPoint(by_constraint=dict(_multiplier(statement, key, value) for key, value in dual.items()))
+    array = np.squeeze(as_numbers(dual, "dual"))
+    if array.ndim == 2 and len(array) == 2:
+        return DualPoint(array[0] - array[1], array.min(axis=0))
+    if array.ndim > 1:
+        raise InputError(f"dual has shape {array.shape}; pass one vector, a pair (plus, minus), or a mapping.")
+    return DualPoint(np.atleast_1d(array))
+
+
+def _multiplier(statement: Statement, key: Any, value: Any) -> tuple[int, Array]:
+    if not isinstance(key, cp.Constraint) or key.id not in statement.labels:
+        raise InputError(f"dual has the key {key!r}; its keys must be constraints of the problem.")
+    name = f"The multiplier of {statement.labels[key.id]}"
+    if type(key) not in LINEAR_CONSTRAINTS:
+        raise InputError(
+            f"{name} cannot be checked, since it is for a cone or an interval; leave it to be completed."
+        )
+    array = as_numbers(value, name)
+    if np.squeeze(array).shape != tuple(n for n in key.shape if n != 1):
+        raise InputError(f"{name} has shape {array.shape}; pass shape {key.shape}.")
+    return key.id, array.ravel()
+
+
+def is_coef(reduction: Reduction) -> bool:
+    """Whether a vector is a function's α. Otherwise it holds the multipliers of the first term on the data."""
+    return any(isinstance(function, Function) for function in reduction.statement.functions)
+
+
+def expansion_of(reduction: Reduction, vector: Array) -> tuple[Any, Any]:
+    statement = reduction.statement
+    function = statement.functions[0] if reduction.shares_one_expansion else main_function(statement)
+    return function, read_expansion(statement, function, vector, None, "dual")
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a dual point says: matrixᵀ α = target. `overlap` is in the same terms as the target."""
+
+    matrix: Sparse
+    target: Array
+    overlap: Array
+
+    @property
+    def rows(self) -> Indices | None:
+        """The row that each demand fixes, if each fixes one of its own."""
+        by_column = self.matrix.tocsc()
+        by_column.eliminate_zeros()
+        single = (np.diff(by_column.indptr) == 1).all() and len(np.unique(by_column.indices)) == by_column.nnz
+        return by_column.indices if single else None
+
+
+def demands_of(reduction: Reduction, point: DualPoint, layout: Reduction, reference: Iterate) -> Demands | None:
+    """None if the point says nothing about the multipliers. A vector is laid out as in `layout`."""
+    count = len(reduction.form.rows)
+    if point.signed is None:
+        return _on_constraints(reduction, point.by_constraint or {})
+    overlap = np.zeros(len(point.signed)) if point.overlap is None else point.overlap
+    if not is_coef(reduction):
+        node, rows = _data_term(reduction)
+        factors = orientation(reduction, node, rows)[0]
+        target = as_vector(point.signed, "dual", len(rows), "row of the first loss or constraint")
+        return Demands(selection(rows, count, 1 / factors).T.tocsr(), target, overlap)
+
+    function, (functionals, _) = expansion_of(layout, point.signed)
+    m = sum(
+        len(pool.mixing)
+        for pool in reduction.pools[: [function in p.space.functions for p in reduction.pools].index(True)]
+    )
+    pool, component = (
+        next(p for p in reduction.pools if function in p.space.functions),
+        reduction.form.components[m],
+    )
+    shared = reduction.shares_one_expansion
+    if reduction.statement.shapes or len(pool.mixing) > 1 or not (shared or component.role is Role.SQUARED):
+        return None
+    gain = reference.shares @ [c.gain for c in reduction.form.components] if shared else component.gain
+    signed, overlap = (in_space(reduction, function, functionals, vector) for vector in (point.signed, overlap))
+    target = (pool.mixing[0, 0] * signed + pool.known[0]) / gain + component.cost
+    used = np.flatnonzero(abs(component.B).sum(axis=0))
+    return Demands(component.B[:, used], target[used], overlap[used] / gain)
+
+
+def _data_term(reduction: Reduction) -> tuple[Any, Indices]:
+    pairing, lowering = reduction.pairing, reduction.lowering
+    terms, others = lowering.term_of[pairing.origin], ~np.isin(np.arange(len(pairing.rows)), reduction.form.own)
+    others &= ~lowering.is_foreign[pairing.origin] & (np.diff(pairing.matrix.indptr) > 0)
+    if not others.any():
+        raise InputError(
+            "dual is a vector, but the problem has no loss to match it to; pass {constraint: multiplier}."
+        )
+    # Losses come before constraints, whatever order the lowering gave them.
+    first = min(np.unique(terms[others]), key=lambda term: isinstance(lowering.terms[term].node, cp.Constraint))
+    return lowering.terms[first].node, np.flatnonzero(terms == first)
+
+
+def _on_constraints(reduction: Reduction, given: Mapping[int, Array]) -> Demands:
+    pairing, origins = reduction.pairing, reduction.system.ramps.origin
+    rows, factors = [np.zeros(0, dtype=np.intp)], [np.zeros(0)]
+    for key in given:
+        term = next(t for t in reduction.lowering.terms if isinstance(t.node, cp.Constraint) and t.node.id == key)
+        ramps = np.flatnonzero(np.isin(origins, term.ramps))
+        rows.append(pairing.row_of[ramps])
+        factors.append(-1 / pairing.lead[ramps])
+    target = np.concatenate([np.zeros(0), *given.values()])
+    matrix = selection(np.concatenate(rows), len(reduction.form.rows), np.concatenate(factors)).T.tocsr()
+    return Demands(matrix, target, np.zeros(len(target)))
+
+
+def completed(reduction: Reduction, demands: Demands, reference: Iterate, tol: float) -> Multipliers:
+    """The best multipliers that meet the demands, and how far feasibility takes them from those."""
+    form, rows = reduction.form, demands.rows
+    alpha: Array = np.zeros(len(form.rows))
+    settled = np.zeros(len(alpha), dtype=bool)
+    settled[np.r_[form.own[form.own >= 0], [] if rows is None else rows].astype(np.intp)] = True
+    if not (settled | (form.rows.lower == form.rows.upper)).all():
+        best = solve_auxiliary(_elastic(form, demands, reference), Deadline())
+        alpha = (best or reference).alpha[: len(alpha)].copy()
+    halves = np.zeros(len(alpha))
+    if rows is not None:
+        factors = demands.matrix.sum(axis=0)
+        alpha[rows] = demands.target / factors
+        # Each half of a pair must lie within the bounds, not only their difference.
+        halves[rows] = demands.overlap / np.abs(factors)
+    multipliers = Multipliers.of(reduction, alpha)
+    bound = multipliers.bound
+
+    room = np.minimum(form.rows.upper - np.maximum(bound.alpha, 0), np.minimum(bound.alpha, 0) - form.rows.lower)
+    missed = np.abs(demands.matrix.T @ bound.alpha - demands.target) + np.maximum(-demands.overlap, 0)
+    missed += abs(demands.matrix).T @ np.maximum(halves - room, 0)
+    residual = ratio(
+        missed.sum(),
+        max(
+            np.abs(demands.target).sum(),
+            np.abs(demands.matrix.T @ reference.alpha).sum(),
+            _least_size(reduction, demands),
+        ),
+    )
+    by_row = (abs(demands.matrix) @ missed)[: len(reduction.pairing.rows)]
+    infeasibility = Condition(
+        float(residual) if np.isfinite(bound.value) else np.inf, tol, *locate(reduction, by_row)
+    )
+    # Where both halves are positive, the dual pays for the tube twice.
+    charge = (
+        2
+        * form.rows.width
+        @ (abs(demands.matrix) @ np.maximum(demands.overlap, 0) if rows is None else np.maximum(halves, 0))
+    )
+    return replace(
+        multipliers, bound=replace(bound, value=bound.value - float(charge)), infeasibility=infeasibility
+    )
+
+
+def _least_size(reduction: Reduction, demands: Demands) -> float:
+    """What the multipliers' error is relative to where they are all 0: a small part of their natural unit."""
+    units = reduction.balanced.units
+    return float((abs(demands.matrix).T @ (units.objective / units.rows)).max(initial=0)) / _INSISTENCE
+
+
+def _elastic(form: Form, demands: Demands, reference: Iterate) -> Form:
+    """The form whose dual also pays for missing the demands. Each becomes a bounded column."""
+    count, columns = len(demands.target), len(form.cost)
+    s = form.A @ reference.u + sum(c.G @ w for c, w in zip(form.components, reference.w, strict=True))
+    size = max(np.abs(s).max(), np.abs(form.rows.centre).max(), form.rows.width.max()) or 1.0
+    reach = _INSISTENCE * size / abs(demands.matrix).max(axis=0).toarray().ravel()
+    return replace(
+        form,
+        components=tuple(
+            replace(c, B=sp.vstack([c.B, sp.csr_array((count, len(c.gram)))], format="csr"))
+            for c in form.components
+        ),
+        A=sp.block_array([[form.A, demands.matrix], [None, sp.eye_array(count)]], format="csr"),
+        cost=np.r_[form.cost, demands.target],
+        rows=Rows.join([form.rows, Rows.of(np.zeros(count), width=reach)]),
+        own=np.r_[form.own, len(form.rows) + np.arange(count)],
+        row_blocks=np.r_[form.row_blocks, np.full(count, form.row_blocks.max() + 1)],
+        column_blocks=np.r_[form.column_blocks, np.full(count, columns)],
+        auxiliary=np.r_[form.auxiliary, np.zeros(count, dtype=bool)],
+    )

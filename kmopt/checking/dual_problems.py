@@ -1,0 +1,57 @@
+"""Someone's dual problem, solved and held against the primal's optimum."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kmopt import routes
+from kmopt.arrays import ratio
+from kmopt.certify.certificate import FEASIBILITY, GAP, Certificate, Condition
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.statement import Statement
+from kmopt.forms.trees import Evaluator, additive_constant
+from kmopt.solvers.session import Session
+
+
+def against_dual_problem(statement: Statement, primal: Certificate, dual: Any, tol: float) -> Certificate:
+    """`primal` is the certificate of a point. Both values are certified; their doubts count against the dual."""
+    settings = routes.Settings(tol=tol, aim=tol / 10)
+    solved = routes.solve(Reduction(Statement(dual.objective, dual.constraints)), Session(), settings)
+    constant, value = statement.sense * additive_constant(statement.objective), primal.primal_value
+
+    def gap_to(other: float) -> float:
+        if not np.isfinite([value, other]).all():
+            return np.inf
+        doubt = abs(solved.value - solved.certificate.dual_value)
+        excess = max(abs(value - other) + doubt - primal.allowance - solved.certificate.allowance, 0)
+        return max(float(ratio(excess, max(abs(value - constant), abs(other - constant)))), primal.gap)
+
+    gap, hints = gap_to(solved.value), []
+    if not solved.certificate.ok:
+        gap = max(gap, solved.certificate.gap, solved.certificate.conditions[FEASIBILITY].residual)
+        hints.append(f"The given dual ended as {solved.status}.")
+    elif gap > tol:
+        at_zero = statement.sense * Evaluator(lambda leaf: np.zeros(leaf.shape))(statement.objective).item()
+        readings = {
+            "with a flipped sign; it is written as a minimisation of the negated dual": -solved.value,
+            "as the primal's value at zero less its own, like the Lasso's second dual": at_zero - solved.value,
+            "up to a factor of two": min(2 * solved.value, solved.value / 2, key=gap_to),
+        }
+        hints += [
+            f"The given dual has the right value {how}." for how, other in readings.items() if gap_to(other) <= tol
+        ][:1]
+        if not hints and primal.ok:
+            hints.append(
+                "The given dual overshoots the primal's optimum; look for a missing constraint or a wrong sign."
+                if statement.sense * (solved.value - value) > 0
+                else "The given dual falls short of the optimum; look for a constraint too many or a wrong term."
+            )
+    conditions = {FEASIBILITY: primal.conditions[FEASIBILITY], GAP: Condition(gap, tol)}
+    return replace(
+        primal,
+        dual_value=solved.value,
+        gap=gap,
+        _conditions=conditions,
+        hints=(*hints, *(() if primal.ok else primal.hints)),
+    )

@@ -1,0 +1,84 @@
+"""Judging claims about one problem, against a solve of kmopt's own."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt import refinement, routes
+from kmopt.certify.certificate import Certificate
+from kmopt.certify.judge import Judgement, Multipliers
+from kmopt.checking.claims import Claim
+from kmopt.checking.completion import completions
+from kmopt.checking.dual_points import DualPoint, completed, demands_of
+from kmopt.forms.form import Iterate, Role
+from kmopt.forms.reduction import Reduction
+from kmopt.functions.unknown import Function
+from kmopt.solvers.session import Session
+
+
+class Trial:
+    """`stated` is the problem as a claim is laid out in it. `reduction` also has room for the claim's centres."""
+
+    def __init__(self, stated: Reduction, claim: Claim, tol: float) -> None:
+        self.stated, self.tol = stated, tol
+        reduction = _widened(stated, claim)
+        # The tighter the bound, the closer the gap is to the claim's true distance from the optimum.
+        self.solved = solved = refinement.solve(reduction, Session(), routes.Settings(tol=tol, aim=tol / 10))
+        self.reduction = Reduction(solved._statement, stated.verbatim) if stated.statement.shapes else reduction
+        self._reference = solved._answer.iterate if solved._answer else Iterate.zero(self.reduction.form)
+        nearby = bool(solved._answer and solved._answer.nearby)
+        self._multipliers = Multipliers.of(self.reduction, self._reference.alpha, nearby)
+
+    def judgement(self, claim: Claim, dual: DualPoint | None = None) -> Judgement:
+        reduction, multipliers = self.reduction, self._multipliers
+        if dual is not None and (demands := demands_of(reduction, dual, self.stated, self._reference)):
+            multipliers = replace(
+                completed(reduction, demands, self._reference, self.tol), nearby=multipliers.nearby
+            )
+        if dual is not None and not claim.has_functions(reduction.statement):
+            claim = self._with_functions(claim, multipliers)
+        failures = []
+        for point in completions(reduction, claim, self._reference):
+            judgement = Judgement(reduction, point, multipliers, self.tol)
+            if judgement.ok:
+                return judgement
+            failures.append(judgement)
+        return min(failures, key=lambda j: (max(j.feasibility.condition.residual, self.tol), j.absolute_gap))
+
+    def _with_functions(self, claim: Claim, multipliers: Multipliers) -> Claim:
+        """Those that the multipliers prescribe or, if they prescribe none, kmopt's own."""
+        reduction, form = self.reduction, self.reduction.form
+        prescribes = len(form.with_role(Role.SQUARED)) == len(form.components)
+        iterate = replace(self._reference, alpha=multipliers.bound.alpha)
+        point = reduction.point(reduction.component_coefs(iterate, prescribes), iterate.u, iterate.shares)
+        if not prescribes and self.solved._answer:
+            point = self.solved._answer.point
+        fits = point.functions.items()
+        return replace(claim, coefs={f: (fit.functionals, fit.coef) for f, fit in fits if isinstance(f, Function)})
+
+    def certificate(self, judgement: Judgement) -> Certificate:
+        solved = self.solved
+        if solved.status == cp.INFEASIBLE and judgement.ok:
+            return solved.certificate
+        if judgement.ok or solved.certificate.gap <= self.tol / 2:
+            return judgement.certificate
+        doubt = (
+            f"kmopt's own solve ended as {solved.status}, so this answer may be better than the gap says."
+            if np.isfinite(solved.value) or np.isnan(solved.value)
+            else f"The problem is {solved.status}. {solved.certificate.hints[0]}"
+        )
+        return judgement.certificate.with_hints(doubt)
+
+
+def _widened(reduction: Reduction, claim: Claim) -> Reduction:
+    statement = reduction.statement
+    expansions = dict.fromkeys(statement.functions, claim.shared) if claim.shared else claim.coefs
+    extra = {
+        function: functionals
+        for function, (functionals, _) in expansions.items()
+        # A shape constraint's grid changes during the solve, and the stated centres with it.
+        if isinstance(function, Function)
+        and (statement.shapes or functionals.key != statement.layouts[function].centres.key)
+    }
+    return Reduction(statement.widened(extra), reduction.verbatim) if extra else reduction

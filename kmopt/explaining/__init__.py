@@ -1,0 +1,1 @@
+"""A problem's primal, dual and optimality conditions, written as on paper."""

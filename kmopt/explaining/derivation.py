@@ -1,0 +1,311 @@
+"""The dual of a reduced problem as a cvxpy problem of named things, which is both printed and solvable."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import Indices
+from kmopt.explaining.blocks import Block, conic_block, groups, paired_block
+from kmopt.explaining.matching import Matcher, times
+from kmopt.explaining.notation import Math, listed, prose
+from kmopt.explaining.printer import Printer
+from kmopt.forms.affine import Affine
+from kmopt.forms.cones import Cones, ExponentialCones, PowerCones, QuadraticCones
+from kmopt.forms.form import Role
+from kmopt.forms.pools import Pool
+from kmopt.forms.trees import unwrapped
+from kmopt.functions.unknown import Expansion, Unknown
+
+
+class Derivation:
+    """Each unknown of the primal is charged a price by the multipliers, and the dual says that it must balance."""
+
+    def __init__(self, printer: Printer, matcher: Matcher) -> None:
+        self.printer, self.legend, self.matcher = printer, printer.legend, matcher
+        self.reduction = reduction = matcher.samples[0]
+        self.terms: list[Any] = []
+        self.boxes: list[Any] = []
+        self.balances: list[Any] = []
+        self.pulls: list[Any] = []
+        """For each component, the coefficients g of the function that the multipliers prescribe."""
+        self._letters = cycle("αβγδηθ")
+        self._merits: list[Any] = []
+        self._named_pulls: dict[str, Any] = {}
+
+        alive, statement = reduction.system.alive, reduction.statement
+        self.unknowns = [
+            (node, c[alive[c]]) for node, columns in reduction.lowering.blocks if alive[c := columns.ravel()].any()
+        ]
+        self._position = {id(node): j for j, (node, _) in enumerate(self.unknowns)}
+        self.rows = [paired_block(matcher, node, rows, self._source(node)) for node, rows in groups(reduction)]
+        self.cones = [(cones, self._cone_blocks(cones)) for cones in reduction.system.cones]
+        self.blocks = self.rows + [block for _, blocks in self.cones for block in blocks]
+        for block in self.blocks:
+            block.maps = self._maps(block)
+
+        special = {self._position.get(id(leaf)) for leaf in [*statement.evaluations, *statement.norms]}
+        ordinary = [j for j in range(len(self.unknowns)) if j not in special]
+        defined = self._defined_by(ordinary)
+        for block in self.blocks:
+            if not any(block is other for other in defined.values()):
+                meaning = prose("the multipliers of @", block.source)
+                block.alpha = self.legend.variable(next(self._letters), block.size, meaning)
+        self._designs: dict[int, Any] = {}
+        self._add_functions(ordinary, defined)
+        for block in self.rows:
+            self._add_rows(block)
+        for cones, blocks in self.cones:
+            self._add_cones(cones, blocks)
+        for pool in reduction.pools:
+            self._add_pool(pool)
+        self.problem = self._problem()
+
+    def _source(self, node: Any) -> Math:
+        if node is None:
+            return prose("the conic form of the other terms")
+        if isinstance(node, cp.Constraint):
+            return self.printer.constraint(self.reduction.statement.shapes.get(node.id, node))
+        return self.printer(node)
+
+    def _cone_blocks(self, cones: Cones) -> list[Block]:
+        rows, conic = cones.rows, self.reduction.system.conic
+        parts: list[Indices] = [rows.ravel()]
+        if isinstance(cones, QuadraticCones | ExponentialCones | PowerCones):
+            parts = [rows[:, 0], rows[:, 1], rows[:, 2:].ravel()]
+        p, q = conic.take(parts[0]), conic.take(parts[min(1, len(parts) - 1)])
+        if isinstance(cones, QuadraticCones) and not (p.matrix != q.matrix).nnz and (p.offset == q.offset).all():
+            del parts[1]  # ‖x‖ ≤ t has one multiplier for t
+        taken: list[list[Affine]] = [[s.system.conic.take(part) for s in self.matcher.samples] for part in parts]
+        return [conic_block(self.matcher, part, prose("a cone's entries")) for part in taken]
+
+    def _maps(self, block: Block) -> dict[int, Any]:
+        used, maps = np.unique(block.matrices[0].indices), {}
+        for j, (_, columns) in enumerate(self.unknowns):
+            if np.isin(columns, used).any():
+                meaning = prose("the coefficients of @ in @", self.printer(self.unknown(j)), block.source)
+                maps[j] = self.matcher.matrix([matrix[:, columns] for matrix in block.matrices], meaning)
+        return {j: pair for j, pair in maps.items() if pair}
+
+    def unknown(self, j: int) -> Any:
+        """The primal's j-th unknown as a vector. One that only bounds an atom gets a name."""
+        node, columns = self.unknowns[j]
+        if isinstance(node, cp.Variable) and node.size == len(columns):
+            return cp.vec(node, order="C") if node.ndim != 1 else node
+        meaning = prose("auxiliary variables") if node is None else prose("stands for @", self.printer(node))
+        return self.legend.symbol(
+            self.legend.once(("unknown", j), "t", lambda: meaning), len(columns), lambda: None
+        )
+
+    def _defined_by(self, ordinary: Sequence[int]) -> dict[int, Block]:
+        """The blocks that are ± one unknown. Its balance gives their multipliers, which so need no name."""
+        defined: dict[int, Block] = {}
+        for j in ordinary:
+            columns = self.unknowns[j][1]
+            for block in reversed(self.blocks):
+                if block.maps is None or list(block.maps) != [j] or block.size != len(columns):
+                    continue
+                square, identity = [matrix[:, columns] for matrix in block.matrices], sp.eye_array(block.size)
+                if any(all(not (m != sign * identity).nnz for m in square) for sign in (1, -1)):
+                    defined.setdefault(j, block)
+        return defined if len(defined) < len(self.blocks) else {}
+
+    def _price(self, j: int, without: Block | None = None) -> list[Any]:
+        """The terms of Aᵀα − cost on one unknown."""
+        blocks = [block for block in self.blocks if block is not without and block.maps and j in block.maps]
+        terms = [block.maps[j][1](block.alpha) for block in blocks if block.maps] + self._designs.get(j, [])
+        meaning = prose("the costs of @", self.printer(self.unknown(j)))
+        cost = self.matcher.vector([s.system.cost[self.unknowns[j][1]] for s in self.matcher.samples], meaning)
+        return terms + ([] if cost is None else [-cost])
+
+    def _on_calls(self, function: Unknown) -> list[Any]:
+        """The price of the function's values, a vector for each call."""
+        evaluations = self.reduction.statement.layouts[function].evaluations
+        return [_vector(self._price(self._position[id(e)]), e.size) for e in evaluations]
+
+    def _add_functions(self, ordinary: Sequence[int], defined: dict[int, Block]) -> None:
+        legend, sides = self.legend, []
+        for function, layout in self.reduction.statement.layouts.items():
+            if not layout.evaluations:
+                continue
+            prices = self._on_calls(function)
+            if isinstance(function, Expansion):
+                shape = (len(layout.calls), len(layout.centres))
+                K = legend.symbol(legend.design(function), shape, lambda layout=layout: layout.design)  # type: ignore[misc]
+                self._designs[self._position[id(function.coef)]] = [K.T @ _stacked(prices)]
+            if layout.P.shape[1] == 1 and np.isin(layout.P, (0, 1)).all() and function.basis is None:
+                levels = [
+                    cp.sum(p)
+                    for p, e in zip(prices, layout.evaluations, strict=True)
+                    if e.whole and not e.functionals.orders[0]
+                ]
+                if sum(p.args[0].size for p in levels) == layout.P.sum():
+                    sides += [_sum(levels) == 0] if levels else []
+                    continue
+            if layout.P.size:
+                P = legend.define(
+                    "P", prose("the unpenalised columns of @ where it is used", legend.function(function))
+                )
+                sides.append(legend.symbol(P, layout.P.shape, layout.P.copy).T @ _stacked(prices) == 0)
+        for j in ordinary:
+            if (block := defined.get(j)) is not None:
+                rest = _vector(self._price(j, without=block), block.size)
+                block.alpha = _negated(rest) if block.matrices[0].data[0] > 0 else rest
+            elif terms := self._price(j):
+                if self.printer(terms[0]).negative:
+                    terms = [_negated(term) for term in terms]
+                costs = [_negated(term) for term in terms if term.is_constant()]
+                sides.append(_sum([term for term in terms if not term.is_constant()]) == _sum(costs))
+        self.balances += sides
+
+    def _add_rows(self, block: Block) -> None:
+        alpha = block.alpha
+        if block.centre is not None:
+            self.terms.append(_dot(block.centre, alpha))
+        if (width := block.width) is not None:
+            self.terms.append(-(times(width, cp.norm1(alpha)) if width.size == 1 else width @ cp.abs(alpha)))
+        if block.half_softness is not None:
+            self.terms.append(-_dot(block.half_softness, cp.square(alpha)))
+        unsigned, lower, upper = block.unsigned, block.lower, block.upper
+        if lower is not None and upper is not None and self.printer(-lower) == self.printer(upper) and alpha.args:
+            self.boxes.append(cp.abs(_negated(alpha) if self.printer(alpha).negative else alpha) <= upper)
+        else:
+            self.boxes += [lower <= unsigned] if lower is not None else []
+            self.boxes += [unsigned <= upper] if upper is not None else []
+        if block.temperature is not None:
+            height = upper if self.printer(lower).text == "0" else lower
+            entropy = cp.entr(unsigned / height) + cp.entr(1 - unsigned / height)
+            self.terms.append(_dot(times(block.temperature, height if height is upper else -height), entropy))
+
+    def _add_cones(self, cones: Cones, blocks: list[Block]) -> None:
+        self.terms += [_dot(block.centre, block.alpha) for block in blocks if block.centre is not None]
+        parts, count = [block.alpha for block in blocks], len(cones.rows)
+        if isinstance(cones, QuadraticCones):
+            tails = parts[-1] if count == 1 else cp.reshape(parts[-1], (count, parts[-1].size // count), order="C")
+            if len(parts) == 2:
+                self.boxes.append(cp.norm(tails, axis=None if count == 1 else 1) <= parts[0])
+                return
+            if count == 1:
+                self.boxes.append(cp.quad_over_lin(tails, parts[0]) <= 4 * parts[1])
+                return
+        columns = [cp.reshape(part, (count, part.size // count), order="C") for part in parts]
+        if isinstance(cones, ExponentialCones):
+            self.boxes.append(cp.ExpCone(parts[0] - parts[1], -parts[0], parts[2]))
+        elif isinstance(cones, PowerCones):
+            self.boxes.append(
+                cp.PowCone3D(
+                    parts[0] / cones.exponents, parts[1] / (1 - cones.exponents), parts[2], cones.exponents
+                )
+            )
+        elif isinstance(cones, QuadraticCones):
+            self.boxes.append(cp.SOC(parts[0] + parts[1], cp.hstack([columns[0] - columns[1], columns[2]]), axis=1))
+        else:
+            self.boxes += cones.constrain_dual(columns[0])
+
+    def _on_space(self, pool: Pool, function: Unknown) -> Any:
+        """The price of each of the space's functionals on one of its functions."""
+        layout, space = self.reduction.statement.layouts[function], pool.space
+        by_call: dict[bytes, list[Any]] = {key: [] for key in space.starts}
+        for evaluation, price in zip(layout.evaluations, self._on_calls(function), strict=True):
+            by_call[evaluation.functionals.key].append(price)
+        sizes = np.diff([*space.starts.values(), len(space.gram)])
+        return _stacked([_vector(terms, size) for terms, size in zip(by_call.values(), sizes, strict=True)])
+
+    def _add_pool(self, pool: Pool) -> None:
+        legend, gram, functions = self.legend, pool.space.gram, pool.space.functions
+        if not len(gram):
+            self.pulls += [cp.Constant(0.0)] * len(pool.mixing)
+            return
+        names = listed(map(legend.function, functions))
+        written = legend.once(
+            gram, "K", lambda: prose("the Gram matrix of @ where @ is used", legend.kernel(functions[0]), names)
+        )
+        K = legend.symbol(written, (len(gram),) * 2, lambda: gram.L @ gram.L.T)
+        prices, count = [self._on_space(pool, function) for function in functions], len(functions)
+        ties = [
+            legend.variable("ν", len(gram), prose("the multipliers that tie the norms of @", names))
+            for _ in pool.mixing[count:]
+        ]
+        weights = np.vstack([pool.unmixing, -pool.mixing[count:] @ pool.unmixing]).T
+        pulls = [
+            _sum([times(cp.Constant(w), p) for w, p in zip(row, prices + ties, strict=True) if abs(w) > 1e-14])
+            for row in weights
+        ]
+        for pull, known, (role, _), own in zip(pulls + ties, pool.known, pool.roles, pool.norms, strict=True):
+            m = len(self.pulls)
+            self.pulls.append(pull := self._named(pull))
+            if known.any():
+                given = legend.define("a", prose("the coefficients of the given function in a norm"))
+                self.terms.append(legend.symbol(given, len(gram), known.copy) @ (K @ pull))
+            energy = cp.QuadForm(pull, cp.psd_wrap(K))
+            if role is Role.FREE:
+                self.balances.append(
+                    (K @ pull if gram.finite_dimensional or gram.freedom < len(gram) else pull) == 0
+                )
+            elif role is Role.BOUNDED:
+                norm = pool.space.norms[own or 0]
+                root = legend.symbol(
+                    legend.once((gram, "root"), "L", lambda: prose("a factor of @, as in Cholesky's", written)),
+                    gram.L.shape,
+                    gram.L.copy,
+                )
+                self.boxes.append(cp.norm(root.T @ pull) <= _negated(_sum(self._price(self._position[id(norm)]))))
+            elif role is Role.SQUARED:
+                self.terms.append(-times(self.gain(m, 0.5), energy))
+            else:
+                self._merits.append(times(self.gain(m), energy))
+
+    def gain(self, m: int, factor: float = 1.0) -> Any:
+        return self.matcher.vector(
+            [factor * s.form.components[m].gain for s in self.matcher.samples],
+            prose("the inverse weight of a norm"),
+        )
+
+    def _named(self, pull: Any) -> Any:
+        """A long expression gets a name and a defining equality."""
+        text = self.printer(pull).within(0).text
+        if len(text) <= 8:
+            return pull
+        if text not in self._named_pulls:
+            self._named_pulls[text] = variable = self.legend.variable("g", pull.size)
+            self.balances.append(variable == pull)
+        return self._named_pulls[text]
+
+    def _problem(self) -> Any:
+        if self._merits:
+            self.terms.append(-((cp.maximum(*self._merits) if len(self._merits) > 1 else self._merits[0]) / 2))
+        constants = [
+            s.system.constant + sum(p.constant for p in s.pools) + s.lowering.stated_constant
+            for s in self.matcher.samples
+        ]
+        constant = self.matcher.vector(constants, prose("the objective's constant"))
+        terms, constraints = self.terms + ([] if constant is None else [constant]), self.boxes + self.balances
+        if self.reduction.statement.sense > 0:
+            return cp.Problem(cp.Maximize(_sum(terms)), constraints)
+        return cp.Problem(cp.Minimize(_sum([_negated(term) for term in terms])), constraints)
+
+
+def _sum(terms: Sequence[Any]) -> Any:
+    return sum(terms[1:], terms[0]) if terms else cp.Constant(0.0)
+
+
+def _vector(terms: Sequence[Any], size: int) -> Any:
+    return cp.broadcast_to(_sum(terms), (size,)) if _sum(terms).shape != (size,) else _sum(terms)
+
+
+def _stacked(vectors: list[Any]) -> Any:
+    return vectors[0] if len(vectors) == 1 else cp.hstack(vectors)
+
+
+def _negated(node: Any) -> Any:
+    inner = unwrapped(node)
+    if isinstance(inner, cp.AddExpression) and inner.shape == node.shape:
+        return _sum([_negated(term) for term in inner.args])
+    return -node
+
+
+def _dot(factor: Any, vector: Any) -> Any:
+    return times(factor, cp.sum(vector)) if factor.size == 1 else factor @ vector

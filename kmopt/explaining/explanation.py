@@ -1,0 +1,81 @@
+"""What `Problem.explain` returns."""
+
+from collections.abc import Iterable
+from textwrap import wrap
+from typing import Any
+
+import cvxpy as cp
+
+from kmopt.explaining.conditions import conditions
+from kmopt.explaining.derivation import Derivation
+from kmopt.explaining.legend import Legend
+from kmopt.explaining.matching import Matcher
+from kmopt.explaining.notation import Math, listed, name, number, prose, relation
+from kmopt.explaining.printer import Printer
+from kmopt.forms.probes import nearby_reductions
+from kmopt.forms.reduction import Reduction
+
+Lines = list[tuple[str, Math]]
+
+
+class Explanation(str):
+    """Text that also has a LaTeX form, which a notebook shows."""
+
+    latex: str
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex}$$"
+
+
+def derive(reduction: Reduction) -> Derivation:
+    printer = Printer(Legend(reduction.statement))
+    # The primal names its arrays first, so that they are numbered in the order in which they are read.
+    _program(printer, reduction.statement.stated_objective, reduction.statement.stated_constraints)
+    return Derivation(printer, Matcher(printer.legend, [reduction, *nearby_reductions(reduction)]))
+
+
+def explain(reduction: Reduction, route: str) -> Explanation:
+    statement, derivation = reduction.statement, derive(reduction)
+    printer, legend, dual = derivation.printer, derivation.legend, derivation.problem
+    attributes = [c for c in statement.constraints if c.id not in {c.id for c in statement.stated_constraints}]
+    sections = {
+        "Primal": _program(printer, statement.stated_objective, [*statement.stated_constraints, *attributes]),
+        "Dual": _program(printer, dual.objective, dual.constraints),
+        "KKT conditions": conditions(derivation),
+    }
+    spaces = [
+        prose("@ lies in the space of @", legend.function(f), legend.kernel(f))
+        for s in statement.spaces
+        for f in s.functions
+    ]
+    scalars = [p for p in statement.parameters if p.size == 1]
+    values = [listed(relation(printer(p), "=", number(p.value)) for p in scalars)] if scalars else []
+    grids = [prose("a constraint on an interval enters the dual on a grid, which solve refines")] * bool(
+        statement.shapes
+    )
+    sections["Where"] = [("", line) for line in [*spaces, *legend.lines, *values, *grids]]
+    sections["Route"] = [("", Math(line, name(line).latex)) for line in wrap(route, 100)]
+
+    text, latex = [], []
+    for title, lines in sections.items():
+        text.append(title)
+        latex.append(rf"\textbf{{{title}}}")
+        width = max((len(label) for label, _ in lines), default=0)
+        for (before, _), (label, line) in zip([("", None), *lines], lines, strict=False):
+            shown = label * (label != before)
+            text.append(f"  {shown:<{width and width + 2}}{line.within(0).text}")
+            latex.append(rf"\quad \text{{{shown}}} & {line.within(0).latex}")
+    explanation = Explanation("\n".join(text))
+    explanation.latex = "\\begin{array}{ll}\n" + " \\\\\n".join(latex) + "\n\\end{array}"
+    return explanation
+
+
+def _program(printer: Printer, objective: Any, constraints: Iterable[Any]) -> Lines:
+    verb = "minimise" if isinstance(objective, cp.Minimize) else "maximise"
+    return [
+        (verb, printer(objective.expr)),
+        *(("subject to", line) for line in printer.constraints(list(constraints))),
+    ]

@@ -1,0 +1,146 @@
+"""Recognising a form's numbers as expressions in the statement's own parameters and arrays.
+
+A form holds numbers only, so it is reduced at several parameter values. A guess must fit them all.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, product
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import Array
+from kmopt.explaining.legend import Legend
+from kmopt.explaining.notation import Math
+from kmopt.forms.affine import Sparse
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.trees import constant_value, nodes, unwrapped
+
+_MOST_FACTORS = 3
+_MOST_ATOMS = 14
+_CLOSE = 1e-11
+
+Map = Callable[[Any], Any]
+
+
+class Matcher:
+    """`samples` starts with the reduction at the parameters' current values."""
+
+    def __init__(self, legend: Legend, samples: Sequence[Reduction]) -> None:
+        self.legend, self.samples = legend, samples
+        statement = samples[0].statement
+        found = list(statement.parameters)
+        for node in nodes([statement.objective, *statement.constraints]):
+            sums = isinstance(node, cp.AddExpression) and node.is_constant() and node.parameters()
+            if sums or (isinstance(node, cp.Constant) and node.size > 1):
+                found.append(node)
+        self._matrices = [node for node in found if node.ndim == 2 and node.size > 1]
+        vectors = [node for node in found if node.ndim == 1]
+        found += [
+            A @ y for A in self._matrices[:_MOST_FACTORS] for y in vectors[:_MOST_ATOMS] if A.shape[1] == y.size
+        ]
+        self._atoms: list[tuple[Any, Array]] = []
+        for node in sorted((unwrapped(node) for node in found if node.ndim < 2), key=lambda node: bool(node.args)):
+            values = self._values(node)
+            repeated = any(np.array_equal(values, other) for _, other in self._atoms)
+            if np.ptp(values) and not repeated:
+                self._atoms.append((node, values))
+
+    def _values(self, node: Any) -> Array:
+        values = []
+        for sample in self.samples:
+            with sample.statement.at(sample.parameters):
+                values.append(constant_value(node).ravel())
+        return np.array(values)
+
+    def vector(self, values: Any, meaning: Math) -> Any:
+        """An expression for one row of numbers per sample; a scalar if the entries agree, and None for zero."""
+        values = np.array(values, dtype=float).reshape(len(self.samples), -1)
+        if not values.any():
+            return None
+        if (found := self._recognised(values)) is not None:
+            return found
+        shown: Any = values[0] if np.ptp(values[0]) else values[0, 0]
+        return self.legend.symbol(self.legend.define("c", meaning), np.shape(shown), lambda: shown)
+
+    def _recognised(self, values: Array) -> Any:
+        atoms = [atom for atom in self._atoms if atom[1].shape[1] in (1, values.shape[1])][:_MOST_ATOMS]
+        for count in range(_MOST_FACTORS + 1):
+            for chosen in combinations(atoms, count):
+                for powers in product((1, -1), repeat=count):
+                    with np.errstate(all="ignore"):
+                        guess = np.ones(values.shape)
+                        for (_, factor), power in zip(chosen, powers, strict=True):
+                            guess = guess * factor**power
+                    if (scale := _proportion(values, guess)) is not None:
+                        return _monomial(scale, [node for node, _ in chosen], powers)
+        for (first, a), (second, b) in combinations([*atoms, (cp.Constant(1.0), np.ones((1, 1)))], 2):
+            basis = np.column_stack([np.broadcast_to(part, values.shape).ravel() for part in (a, b)])
+            weights: Any = np.round(np.linalg.lstsq(basis, values.ravel())[0], 12)
+            if np.abs(basis @ weights - values.ravel()).max() <= _CLOSE * np.abs(values).max():
+                return _monomial(weights[0], [first], [1]) + _monomial(weights[1], [second], [1])
+        return None
+
+    def matrix(self, matrices: Sequence[Sparse], meaning: Math) -> tuple[Map, Map] | None:
+        """Products with a matrix, given for each sample, and with its transpose. None for zero."""
+        if not any(matrix.count_nonzero() for matrix in matrices):
+            return None
+        probe = np.random.default_rng(0).uniform(1, 2, (matrices[0].shape[1], 2))
+        images = np.array([matrix @ probe for matrix in matrices])
+        for template, forward, backward in self._templates(*matrices[0].shape):
+            with np.errstate(all="ignore"):
+                factors = images / (template @ probe)
+            if not np.allclose(factors[..., 0], factors[..., 1], rtol=1e-9, atol=0):
+                continue
+            if (factor := self._recognised(np.round(factors[..., 0], 14))) is not None:
+                return (lambda x: times(factor, forward(x))), (lambda y: _outside(factor, backward, y))  # noqa: B023
+        symbol = self.legend.symbol(self.legend.define("B", meaning), matrices[0].shape, matrices[0].toarray)
+        return (lambda x: symbol @ x), (lambda y: symbol.T @ y)
+
+    def _templates(self, rows: int, columns: int) -> Iterator[tuple[Any, Map, Map]]:
+        if rows == columns:
+            yield sp.eye_array(rows), lambda x: x, lambda y: y
+        elif columns == 1:
+            yield np.ones((rows, 1)), lambda x: x, cp.sum
+        elif rows == 1:
+            yield np.ones((1, columns)), cp.sum, lambda y: y
+        for node in self._matrices:
+            if node.shape == (rows, columns):
+                yield node.value, node.__matmul__, node.T.__matmul__
+            if node.shape == (columns, rows):
+                yield node.value.T, node.T.__matmul__, node.__matmul__
+
+
+def _proportion(values: Array, guess: Array) -> float | None:
+    """The c with values = c · guess."""
+    largest = np.abs(values).argmax()
+    if not np.isfinite(guess).all() or not guess.flat[largest]:
+        return None
+    scale = values.flat[largest] / guess.flat[largest]
+    return float(f"{scale:.13g}") if (np.abs(values - scale * guess) <= _CLOSE * np.abs(values)).all() else None
+
+
+def _monomial(scale: float, factors: Sequence[Any], powers: Sequence[int]) -> Any:
+    if scale < 0:
+        return -_monomial(-scale, factors, powers)
+    top, bottom = cp.Constant(scale), cp.Constant(1.0)
+    if -1 in powers and scale < 1 and abs(1 / scale - round(1 / scale)) < 1e-9:
+        top, bottom = cp.Constant(1.0), cp.Constant(float(round(1 / scale)))
+    for factor, power in sorted(zip(factors, powers, strict=True), key=lambda pair: pair[0].size):
+        top, bottom = (times(top, factor), bottom) if power > 0 else (top, times(bottom, factor))
+    return top if _is_one(bottom) else top / bottom
+
+
+def _is_one(node: Any) -> bool:
+    return isinstance(node, cp.Constant) and node.size == 1 and node.value == 1
+
+
+def times(factor: Any, other: Any) -> Any:
+    return other if _is_one(factor) else cp.multiply(factor, other)
+
+
+def _outside(factor: Any, apply: Map, vector: Any) -> Any:
+    """apply(factor ∘ vector), with a scalar factor written first."""
+    return times(factor, apply(vector)) if factor.size == 1 else apply(times(factor, vector))

@@ -1,0 +1,98 @@
+"""Formulas that are written as text and as LaTeX at once."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+# How tightly a formula binds, which decides where brackets go.
+SUM, PRODUCT, POWER, ATOM = range(4)
+
+_GREEK = {
+    **{"α": "alpha", "β": "beta", "γ": "gamma", "δ": "delta", "ε": "epsilon", "ζ": "zeta", "η": "eta"},
+    **{"θ": "theta", "κ": "kappa", "λ": "lambda", "μ": "mu", "ν": "nu", "ξ": "xi", "ρ": "rho", "σ": "sigma"},
+    **{"τ": "tau", "φ": "phi", "ψ": "psi", "ω": "omega"},
+}
+_MACROS = {**_GREEK, **{name: name for name in _GREEK.values()}, "lam": "lambda"}
+_ESCAPES = str.maketrans(
+    {
+        **{character: "\\" + character for character in "_%&#${} "},
+        **{character: "{" + character + "}" for character in "<>-'"},
+        **{"\\": r"{\backslash}", "^": r"{\wedge}", "~": r"{\sim}", "×": r"{\times}"},
+    }
+)
+
+
+@dataclass(frozen=True)
+class Math:
+    """A formula. Its leading minus is kept apart, so that a sum can print a − b."""
+
+    text: str
+    latex: str
+    level: int = ATOM
+    negative: bool = False
+
+    def __neg__(self) -> "Math":
+        return replace(self.within(PRODUCT) if self.level == SUM else self, negative=not self.negative)
+
+    @property
+    def unsigned(self) -> "Math":
+        return replace(self, negative=False)
+
+    def within(self, level: int) -> "Math":
+        """With its sign written out, and in brackets unless it binds at least so tightly."""
+        if self.negative:
+            return Math("−" + self.text, "-" + self.latex, SUM).within(level)
+        return self if self.level >= level else Math(f"({self.text})", rf"\left({self.latex}\right)")
+
+
+def formula(text: str, latex: str, *parts: Math, level: int = ATOM) -> Math:
+    """Fill each @ of the two templates with the next part."""
+    signed = [part.within(SUM) for part in parts]
+    texts, latexes = iter(part.text for part in signed), iter(part.latex for part in signed)
+    return Math(re.sub("@", lambda _: next(texts), text), re.sub("@", lambda _: next(latexes), latex), level)
+
+
+def prose(template: str, *parts: Math) -> Math:
+    """kmopt's own words around formulas. A user's text enters only as a part."""
+    return formula(template, "@".join(words and rf"\text{{{words}}}" for words in template.split("@")), *parts)
+
+
+def listed(parts: Iterable[Math], text: str = ", ", latex: str = r",\, ") -> Math:
+    items = list(parts)
+    return formula(text.join("@" * len(items)), latex.join("@" * len(items)), *items, level=SUM)
+
+
+def total(terms: list[Math]) -> Math:
+    if len(terms) == 1:
+        return terms[0]
+    signs = ["-" if term.negative else "+" for term in terms[1:]]
+    latex = "@" + "".join(f" {sign} @" for sign in signs)
+    return formula(latex.replace("-", "−"), latex, terms[0], *(term.unsigned for term in terms[1:]), level=SUM)
+
+
+def name(word: str) -> Math:
+    """A name, which stays text whatever characters it holds."""
+    word = "".join(character if character.isprintable() else " " for character in word)
+    if (match := re.fullmatch(r"([^\W\d_]+)(\d*)", word)) and (match[1] in _MACROS or len(match[1]) == 1):
+        stem = rf"\{_MACROS[match[1]]}" if match[1] in _MACROS else match[1]
+        return Math(word, "{" + stem + (f"_{{{match[2]}}}" if match[2] else "") + "}")
+    return Math(word, rf"\mathrm{{{word.translate(_ESCAPES)}}}")
+
+
+def number(value: Any) -> Math:
+    digits = f"{abs(value):.6g}"
+    if digits == "0.5":
+        return Math("½", r"\tfrac12", ATOM, value < 0)
+    mantissa, _, exponent = digits.partition("e")
+    latex = rf"{mantissa} \cdot 10^{{{int(exponent)}}}" if exponent else digits
+    return Math(digits, latex, PRODUCT if exponent else ATOM, value < 0)
+
+
+def relation(left: Math, *rest: str | Math) -> Math:
+    """A chain such as relation(a, "≤", b, "≤", c)."""
+    macros = {"≤": r"\le", "≥": r"\ge", "∝": r"\propto"}
+    signs = [item for item in rest if isinstance(item, str)]
+    text = "@" + "".join(f" {sign} @" for sign in signs)
+    latex = "@" + "".join(f" {macros.get(sign, sign)} @" for sign in signs)
+    return formula(text, latex, left, *(item for item in rest if isinstance(item, Math)), level=SUM)

@@ -1,0 +1,182 @@
+"""Other people's dual points and dual problems, and the hints for other conventions."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import kmopt as km
+from kmopt.kernels import Gaussian, Laplacian, Linear
+from tests.support import CORE, core_arguments, failing, hints, plain_value, sample
+
+F = km.formulations
+X, Y = sample(n=24)
+LABELS = np.where(Y > 0, 1.0, -1.0)
+KERNEL = Gaussian(0.02)
+K = KERNEL(X)
+
+
+def svr(kernel=KERNEL, C=3.0):
+    return F.svr(X, Y, kernel, C=C, epsilon=0.1)
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_the_hand_written_dual_passes_as_a_point_and_as_a_problem(name):
+    X, y, kernel, keywords = core_arguments(name, 1)
+    keywords.pop("weights", None)
+    problem, dual = (getattr(F, name + suffix)(X, y, kernel, **keywords) for suffix in ("", "_dual"))
+    assert km.check(problem, dual=dual)
+    assert all(variable.value is None for variable in dual.variables())
+    plain_value(dual)
+    point = dual.var_dict["u" if name.startswith("k_") else "alpha"].value
+    assert km.check(problem, dual=point, tol=1e-5)
+    assert km.check(problem, problem.solve(), dual=point, tol=1e-5)
+    assert not km.check(problem, dual=0.97 * point)
+    assert "flipped sign" in hints(km.check(problem, dual=-point, tol=1e-5))
+
+
+def test_a_right_function_does_not_excuse_a_wrong_dual():
+    problem = svr()
+    coef = problem.solve().coef
+    assert not km.check(problem, coef=coef, dual=0.9 * coef)
+    assert not km.check(problem, coef=0.9 * coef, dual=coef)
+
+
+def test_a_dual_outside_its_box_fails_though_its_function_is_right():
+    x = np.array([-1.0, -1, 1, 1])
+    problem = F.svm(x, x, Linear(), C=10)
+    for alpha in ([0, -0.5, 0, 0.5], [-0.25, -0.25, 0.25, 0.25]):
+        certificate = km.check(problem, dual=alpha)
+        assert certificate
+        assert certificate.primal_value == pytest.approx(0.5)
+    assert km.check(problem, coef=[1, -1.5, 0, 0.5])
+    condition = km.check(problem, dual=[1, -1.5, 0, 0.5]).conditions["dual feasibility"]
+    assert not condition.ok
+    assert 0 in condition.worst
+
+
+def test_a_pair():
+    problem = svr()
+    alpha = problem.solve().coef
+    plus, minus, idle = np.maximum(alpha, 0), np.maximum(-alpha, 0), alpha == 0
+    assert km.check(problem, dual=(plus, minus))
+    assert failing(km.check(problem, dual=(plus + idle, minus + idle))) >= {"gap"}
+    assert "dual feasibility" in failing(km.check(problem, dual=(plus - idle, minus - idle)))
+
+    spline, split = F.l1_spline(X, Y, KERNEL, lam=0.5), F.l1_spline_split_dual(X, Y, KERNEL, lam=0.5)
+    plain_value(split)
+    pair = np.array([split.var_dict[name].value for name in ("alpha_plus", "alpha_minus")])
+    assert pair.min(axis=0).max() > 0.1  # without a tube, the halves may overlap
+    assert km.check(spline, dual=tuple(pair))
+    assert not km.check(spline, dual=tuple(pair + 2))
+
+
+def slack_svr(new_function):
+    f, norm = new_function()
+    above, below = cp.Variable(len(X)), cp.Variable(len(X))
+    constraints = [Y - f <= 0.1 + below, f - Y <= 0.1 + above, above >= 0, below >= 0, cp.sum(f) == 1]
+    return cp.Minimize(norm / 2 + 3 * cp.sum(above + below)), constraints
+
+
+@pytest.mark.parametrize("chosen", [(0, 1, 2, 3, 4), (0, 1), (4,), (2,)])
+def test_a_mapping_of_some_or_all_constraints(chosen):
+    w, f = cp.Variable(len(X)), km.Function(Laplacian(0.3), degree=0)
+    L = np.linalg.cholesky(Laplacian(0.3)(X))
+    plain = cp.Problem(*slack_svr(lambda: (L @ w + cp.Variable(), cp.sum_squares(w))))
+    plain_value(plain)
+    problem = km.Problem(*slack_svr(lambda: (f(X), km.sqnorm(f))))
+    dual = {problem.constraints[k]: plain.constraints[k].dual_value for k in chosen}
+    assert km.check(problem, dual=dual)
+    assert not km.check(problem, dual={key: 0.9 * value for key, value in dual.items()})
+
+
+def test_two_sides_of_a_tube_are_not_netted():
+    f = km.Function(Laplacian(0.3))
+    sides = [f(X) <= Y + 0.1, f(X) >= Y - 0.1]
+    problem = km.Problem(cp.Minimize(km.sqnorm(f)), sides)
+    solution = problem.solve()
+    assert km.check(problem, dual={side: solution[side] for side in sides})
+    assert not km.check(problem, dual={side: solution[side] + 1 for side in sides})
+
+
+def test_a_dual_for_two_losses_on_one_call():
+    f = km.Function(KERNEL, degree=0)
+    problem = km.Problem(cp.Minimize(km.sqnorm(f) + cp.norm1(f(X) - Y) + cp.sum_squares(f(X) - 0.5)))
+    alpha = problem.solve().coef
+    assert km.check(problem, dual=alpha)
+    assert not km.check(problem, dual=1.01 * alpha)
+
+
+def misprinted_l1_spline(lam):
+    plus, minus = cp.Variable(len(X), nonneg=True), cp.Variable(len(X), nonneg=True)
+    objective = (plus + minus) @ Y - cp.sum_squares(KERNEL.factor(X).T @ (plus - minus)) / 2
+    return cp.Problem(cp.Maximize(objective), [plus <= 1 / lam, minus <= 1 / lam]), plus, minus
+
+
+def test_the_misprinted_duals_fail():
+    problem, (dual, plus, minus) = F.l1_spline(X, Y, KERNEL, lam=0.5), misprinted_l1_spline(0.5)
+    assert not km.check(problem, dual=dual)
+    plain_value(dual)
+    assert not km.check(problem, dual=(plus.value, minus.value))
+
+    lasso, alpha = F.k_lasso(X, Y, KERNEL, lam=0.1), cp.Variable(len(X))
+    bound = K.T @ (K @ alpha - Y)
+    value = cp.Maximize(Y @ Y / 2 - cp.sum_squares(K @ alpha) / 2)
+    narrow = F.k_lasso(X, Y, Laplacian(0.3), lam=0.1)
+    assert "second dual" in hints(km.check(narrow, dual=F.k_lasso_second_dual(X, Y, Laplacian(0.3), lam=0.1)))
+    assert not km.check(lasso, dual=cp.Problem(value, [bound <= 0.1]))
+
+
+def test_wrong_dual_problems_are_explained():
+    right = F.svr_dual(X, Y, KERNEL, C=3, epsilon=0.1)
+    objective, (*box, balance) = right.objective.expr, right.constraints
+    assert "flipped sign" in hints(km.check(svr(), dual=cp.Problem(cp.Minimize(-objective), right.constraints)))
+    assert "missing constraint" in hints(km.check(svr(), dual=cp.Problem(right.objective, box)))
+    assert not km.check(svr(), dual=cp.Problem(right.objective, [balance]))
+    assert "falls short" in hints(km.check(svr(), dual=F.svr_dual(X, Y, KERNEL, C=2, epsilon=0.1)))
+
+
+@pytest.mark.parametrize("argument", ["coef", "dual"])
+@pytest.mark.parametrize(
+    ("words", "answer"),
+    [
+        ("flipped sign", lambda: -svr().solve().coef),
+        ("factor of two", lambda: svr(C=6).solve().coef),
+        ("factor of two", lambda: svr(C=1.5).solve().coef),
+        ("factor of two", lambda: svr().solve().coef / 2),
+        ("mean in place of a sum", lambda: svr(C=3 / 24).solve().coef),
+        ("sum in place of a mean", lambda: svr(C=3 * 24).solve().coef),
+        ("read as gamma", lambda: svr(Gaussian(gamma=0.02)).solve().coef),
+        ("read as sigma", lambda: svr(Gaussian(sigma=0.02)).solve().coef),
+    ],
+)
+def test_conventions(words, answer, argument):
+    certificate = km.check(svr(), **{argument: answer()})
+    assert not certificate
+    assert words in certificate.hints[0]
+
+
+def test_conventions_of_other_criteria():
+    svm = F.svm(X, LABELS, KERNEL, C=3)
+    solution = svm.solve()
+    assert "labels" in hints(km.check(svm, dual=np.abs(solution.coef)))
+    assert "labels" in hints(km.check(svm, coef=np.abs(solution.coef), offset=solution.offset))
+    assert "offset" in hints(km.check(svm, coef=solution.coef, offset=-solution.offset))
+    for criterion in (F.k_lasso, F.smoothing_spline):
+        problem = criterion(X, Y, KERNEL, lam=0.05)
+        assert "mean" in hints(km.check(problem, coef=criterion(X, Y, KERNEL, lam=0.05 * 24).solve().coef))
+        assert "gamma" in hints(
+            km.check(problem, coef=criterion(X, Y, Gaussian(gamma=0.02), lam=0.05).solve().coef)
+        )
+
+
+def test_no_convention_is_blamed_for_an_answer_that_is_just_wrong():
+    assert "would pass" not in hints(km.check(svr(), coef=svr(C=4).solve().coef))
+
+
+@pytest.mark.parametrize(
+    ("dual", "words"),
+    [(np.zeros(5), "one entry for each"), (np.zeros((3, 24)), "pair"), ({"a": 1}, "keys"), ([np.nan] * 24, "NaN")],
+)
+def test_bad_duals(dual, words):
+    with pytest.raises(km.InputError, match=words):
+        km.check(svr(), dual=dual)
