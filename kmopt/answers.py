@@ -12,6 +12,7 @@ from kmopt.certify.certificate import FEASIBILITY, GAP, Certificate, Condition
 from kmopt.certify.judge import Judgement, Multipliers
 from kmopt.diagnosis import NoOptimum
 from kmopt.forms.form import Form, Iterate
+from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
 from kmopt.functions.merging import SharedExpansion
 from kmopt.solution import Answer, Solution
@@ -46,6 +47,8 @@ class Source:
 class Candidate:
     judgement: Judgement
     iterate: Iterate
+    shortened: bool = False
+    """Whether its functions are on a factor's pivots only for speed, and should show the multipliers' α."""
 
     def beats(self, other: "Candidate | None") -> bool:
         return other is None or self.judgement.error < other.judgement.error
@@ -70,17 +73,25 @@ def _readings(reduction: Reduction, iterate: Iterate, tol: float, nearby: bool) 
 
     multipliers = Multipliers.of(reduction, iterate.alpha, nearby)
     iterate = replace(iterate, alpha=multipliers.bound.alpha)
-    yield judged(iterate, True, multipliers)
-    if iterate.w:
-        # At a huge C the multipliers are huge and cancel, while w does not.
-        yield judged(iterate, False, multipliers)
+    if iterate.w and (iterate.factors or not all(c.gram.stored for c in reduction.form.components)):
+        # The expansion on a factor's pivots is the same function, and far cheaper to evaluate.
+        yield replace(judged(iterate, False, multipliers), shortened=not iterate.factors)
+        if iterate.factors:
+            return
+    else:
+        yield judged(iterate, True, multipliers)
+        if iterate.w:
+            # At a huge C the multipliers are huge and cancel, while w does not.
+            yield judged(iterate, False, multipliers)
+
     # Where a function or the optimum is exactly zero, nothing but zeros can be certified.
     scaled = balanced.convert(iterate)
-    w = tuple(w * (np.abs(w).max(initial=0) > _NEGLIGIBLE) for w in scaled.w)
+    w = scaled.w and tuple(w * (np.abs(w).max(initial=0) > _NEGLIGIBLE) for w in scaled.w)
     u = balanced.restore(replace(scaled, u=scaled.u * (np.abs(scaled.u) > _NEGLIGIBLE))).u
     u = u * (np.abs(u) > _NEGLIGIBLE * balanced.units.columns)
     cleaned = replace(balanced.restore(replace(scaled, w=w)), u=u)
-    yield judged(cleaned, False, multipliers)
+    if not np.array_equal(np.r_[u, *(cleaned.w or ())], np.r_[iterate.u, *(iterate.w or ())]):
+        yield judged(cleaned, False, multipliers)
     # A bound near the trivial one, or none at all, may stand for exactly that.
     gain = multipliers.bound.value - reduction.form.constant
     if gain < np.sqrt(_NEGLIGIBLE) * balanced.units.objective:
@@ -111,6 +122,14 @@ def _shared_expansion(candidate: Candidate) -> SharedExpansion | None:
     return SharedExpansion(total * components[0].pull(iterate.alpha), dict(zip(fits, weights / total, strict=True)))
 
 
+def _with_alpha(candidate: Candidate) -> Point:
+    reduction, point = candidate.judgement.reduction, candidate.judgement.point
+    coefs = reduction.function_coefs(reduction.component_coefs(candidate.iterate, from_multipliers=True))
+    return replace(
+        point, functions={f: fit.reporting(coefs[f]) if f in coefs else fit for f, fit in point.functions.items()}
+    )
+
+
 def solution_from(candidate: Candidate, source: Source) -> Solution:
     judgement = candidate.judgement
     certificate = judgement.certificate
@@ -118,7 +137,11 @@ def solution_from(candidate: Candidate, source: Source) -> Solution:
     shared = _shared_expansion(candidate)
     totals = {key: [np.asarray(judgement.duals[key][0].sum())] for key in judgement.reduction.statement.shapes}
     answer = Answer(
-        judgement.point, judgement.duals | totals, candidate.iterate, shared, judgement.multipliers.nearby
+        _with_alpha(candidate) if candidate.shortened else judgement.point,
+        judgement.duals | totals,
+        candidate.iterate,
+        shared,
+        judgement.multipliers.nearby,
     )
     return _solution(judgement.reduction, status, source, certificate, answer)
 

@@ -11,16 +11,17 @@ from joblib import Parallel, delayed
 
 from kmopt.answers import Source, best_reading, solution_from, solution_without_point
 from kmopt.arrays import as_count
+from kmopt.deadline import Deadline
 from kmopt.diagnosis import diagnose
 from kmopt.errors import InputError, KmoptError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.scaling import Balanced
 from kmopt.problem import Problem
 from kmopt.refinement import refined
-from kmopt.routes import ACCURACY, Settings, run_native
+from kmopt.routes import ACCURACY, run_native
+from kmopt.settings import Settings
 from kmopt.solution import Solution
 from kmopt.solvers.backends import NATIVE, backend_named, can_take, installed, require_capable
-from kmopt.solvers.deadline import Deadline
 from kmopt.solvers.session import DUAL, PRIMAL, Request, Run, Session
 
 # Branch-and-bound fronts of solvers that are listed under their own names.
@@ -108,14 +109,14 @@ def compare(
         Settings(form=form or "", tol=tol, time_limit=time_limit)
     repeats = as_count(repeats, "repeats", least=1)
     reduction = Reduction(refined(problem._statement))
-    for component in reduction.form.components:
-        _ = component.gram.factor  # shared by all the rows, so charged to none
 
     entries = [
         (label, name, options, form)
         for label, (name, options) in _entries(solvers, reduction).items()
         for form in forms
     ]
+    if any(str(name).upper() != NATIVE for _, name, _, _ in entries):
+        _ = [component.gram.factor for component in reduction.form.components]  # shared, so charged to no row
     jobs = (
         delayed(_timed)(reduction.balanced, name, options, form, tol, time_limit, repeats)
         for _, name, options, form in entries
@@ -157,7 +158,9 @@ def _timed(
         for _ in range(repeats):
             deadline, started = Deadline(time_limit), time.perf_counter()
             if backend.name == NATIVE:
-                run = replace(run_native(balanced, None, deadline), solve_time=time.perf_counter() - started)
+                settings = Settings(NATIVE, options=options)
+                run = run_native(balanced, None, settings.watch(deadline), rank=settings.rank)
+                run = replace(run, solve_time=time.perf_counter() - started)
             else:
                 run = Session().run(balanced, Request(backend, form, ACCURACY * tol, options), deadline)
             runs.append(replace(run, timed_out=deadline.passed))

@@ -9,13 +9,14 @@ import scipy.sparse as sp
 from kmopt.arrays import EPS
 from kmopt.certify.bound import free_directions, lower_bound
 from kmopt.certify.feasibility import worst_rows
+from kmopt.deadline import Deadline
+from kmopt.forms.design import Design
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import Balanced
 from kmopt.forms.validation import brief
 from kmopt.solvers.auxiliary import solve_auxiliary
-from kmopt.solvers.deadline import Deadline
 
 # In balanced units, what counts as a real violation or a real descent.
 _SIGNIFICANT = 1e-7
@@ -41,7 +42,7 @@ def diagnose(reduction: Reduction, deadline: Deadline) -> NoOptimum | None:
     original = reduction.form.rows.centre / reduction.balanced.units.rows
     if bound.value > 4 * bound.uncertainty + 64 * EPS * np.abs(bound.alpha) @ np.abs(original):
         return _conflict(reduction, np.abs(bound.alpha[: len(reduction.pairing.rows)]))
-    s = elastic.A @ nearest.u + sum(c.G @ w for c, w in zip(elastic.components, nearest.w, strict=True))
+    s = nearest.row_values(elastic)
     # A descent that a shape constraint's grid allows may be barred between the points.
     feasible = elastic.rows.loss(s)[~form.in_cone].sum() < _SIGNIFICANT and not reduction.statement.shapes
     if feasible and _descends_for_ever(form, deadline):
@@ -63,7 +64,7 @@ def _least_violation(form: Form) -> Form:
     return replace(
         form,
         components=tuple(replace(form.components[m], cost=0 * form.components[m].cost) for m in bounded),
-        A=A,
+        design=Design(A),
         cost=np.zeros(A.shape[1]),
         rows=Rows.of(rows.centre, rows.width, 0.0, lower, upper),
         own=np.r_[form.own, np.full(extra, -1)],
@@ -111,7 +112,7 @@ def _descends_for_ever(form: Form, deadline: Deadline) -> bool:
     directions = replace(
         form,
         components=tuple(components),
-        A=sp.vstack([A, sp.eye_array(count)], format="csr"),
+        design=Design(sp.vstack([A, sp.eye_array(count)], format="csr")),
         cost=cost,
         rows=Rows.join([at_infinity, Rows.of(np.zeros(count), width=1.0)]),
         own=len(rows) + np.arange(count),
@@ -129,7 +130,9 @@ def _descends_for_ever(form: Form, deadline: Deadline) -> bool:
 
 def _is_a_descent(directions: Form, ray: Iterate) -> bool:
     """Every test is relative: along x¹·⁵ − 10⁵x, a step that misses its cone by 10⁻¹⁰ seems to descend."""
-    u, *w = (np.where(np.abs(part) > _SIGNIFICANT / 100, part, 0.0) for part in (ray.u, *ray.w))
+    u, *w = (
+        np.where(np.abs(part) > _SIGNIFICANT / 100, part, 0.0) for part in (ray.u, *ray.on_factors(directions))
+    )
     pairs = list(zip(directions.components, w, strict=True))
     s = directions.A @ u + sum(c.G @ part for c, part in pairs)
     terms = abs(directions.A) @ np.abs(u) + sum(np.abs(c.G) @ np.abs(part) for c, part in pairs)

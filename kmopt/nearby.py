@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from kmopt.answers import Candidate, best_reading
+from kmopt.deadline import Deadline
 from kmopt.forms.form import Iterate
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.scaling import Balanced
-from kmopt.solvers.auxiliary import finish_budget
-from kmopt.solvers.deadline import Deadline
-from kmopt.solvers.finish import finish
+from kmopt.native.engine import finish
+from kmopt.native.watch import Watch
 
 # Fractions of the Gram matrix's diagonal, from the closest fit to the smallest coefficients.
 _SMOOTHING = 10.0 ** np.arange(-14, -7)
@@ -32,7 +32,7 @@ def for_nearby_data(
     for smoothing in _SMOOTHING:
         softened = replace(form, rows=replace(rows, softness=rows.softness + smoothing * diagonal * movable))
         balanced = Balanced(softened, reduction.balanced.units)
-        start = finish(balanced, start or Iterate.zero(form), finish_budget(form, deadline))
+        start = finish(balanced, start or Iterate.zero(form), Watch(deadline))
         if start is None:
             return None
         candidate = best_reading(reduction, start, tol, nearby=True)

@@ -14,6 +14,7 @@ from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
 from kmopt.functions.placeholders import Placeholder
 from kmopt.parametric.sweep import sweep
+from kmopt.settings import Settings
 from kmopt.solution import Solution
 from kmopt.solvers.session import Session
 
@@ -88,8 +89,7 @@ class Problem:
 
         The result's `latex` holds the same in LaTeX, which a notebook shows.
         """
-        reduction = Reduction(self._statement)
-        return explain(reduction, routes.describe(reduction))
+        return explain(Reduction(self._statement, defer=False), routes.describe(Reduction(self._statement)))
 
     def solve(
         self,
@@ -118,7 +118,7 @@ class Problem:
         **options
             Passed to the named solver, over those that `tol` sets.
         """
-        settings = routes.Settings(solver, form, tol, warm_start, time_limit, verbose, options)
+        settings = Settings(solver, form, tol, warm_start, time_limit, verbose, options)
         self._publish(None)
         solution = refinement.solve(Reduction(self._statement), self._session, settings)
         self._statement = solution._statement  # with its grids, so that `check` can read this solution's coef

@@ -9,14 +9,15 @@ from kmopt.answers import Candidate, Source, best_reading, solution_from
 from kmopt.arrays import Array
 from kmopt.certify.between import breaches
 from kmopt.certify.judge import Judgement, Multipliers
+from kmopt.deadline import Deadline
 from kmopt.forms.form import Iterate, Role
 from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
 from kmopt.functions.shapes import Shape
+from kmopt.settings import Settings
 from kmopt.solution import Answer, Solution
 from kmopt.solvers.auxiliary import solve_auxiliary
-from kmopt.solvers.deadline import Deadline
 from kmopt.solvers.session import Session
 
 _ROUNDS = 40
@@ -28,7 +29,7 @@ _AIM = 1e-3
 _ALL_RIPPLE = 1e-2
 
 
-def solve(reduction: Reduction, session: Session, settings: routes.Settings) -> Solution:
+def solve(reduction: Reduction, session: Session, settings: Settings) -> Solution:
     """As `routes.solve`. The solution's statement holds the grids that were used."""
     statement, tol = reduction.statement, settings.tol
     if not statement.shapes:
@@ -73,13 +74,13 @@ def _between_the_points(reduction: Reduction, answer: Answer, tol: float, deadli
     flat = solve_auxiliary(replace(form, components=()), deadline) if len(form.cost) else Iterate.zero(form)
     if flat is None:
         return candidate
-    other = best_reading(reduction, replace(iterate, u=flat.u, w=Iterate.zero(form).w), tol)
+    other = best_reading(reduction, replace(iterate, u=flat.u, w=Iterate.zero(form).on_factors(form)), tol)
     return other if other.beats(candidate) else candidate
 
 
 def refined(statement: Statement) -> Statement:
     """The statement on grids that are fine enough for its finite form to have its value."""
-    return solve(Reduction(statement), Session(), routes.Settings())._statement if statement.shapes else statement
+    return solve(Reduction(statement), Session(), Settings())._statement if statement.shapes else statement
 
 
 def _refined(grid: Array, shape: Shape, point: Point) -> Array:

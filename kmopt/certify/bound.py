@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from kmopt import blas
 from kmopt.arrays import EPS, Array, Mask
 from kmopt.certify.repair import DualSet, repair
 from kmopt.forms.affine import selection
 from kmopt.forms.cones import QuadraticCones
+from kmopt.forms.design import Design
 from kmopt.forms.form import Component, Form, Role
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import Balanced
@@ -62,7 +64,7 @@ def lower_bound(balanced: Balanced, alpha: Array) -> Bound:
         form.with_role(Role.SHARED)
     ].max(axis=0, initial=0)
     terms = form.rows.dual_terms(feasible)
-    uncertainty = worst - computed + np.abs(dual.residual(repaired)).sum() + EPS * np.linalg.norm(terms)
+    uncertainty = worst - computed + np.abs(dual.residual(repaired)).sum() + EPS * blas.length(terms)
     return Bound(
         feasible * units.objective / units.rows,
         float(balanced.constant + units.objective * (terms.sum() - computed)),
@@ -83,6 +85,8 @@ def free_directions(component: Component) -> sp.csr_array:
 
 def _dual_set(form: Form, alpha: Array) -> tuple[DualSet, Array]:
     """The dual's constraints, with those on free and bounded components spelled out, and α extended to match."""
+    if not form.with_role(Role.FREE, Role.BOUNDED):
+        return DualSet(form.design, form.cost, form.rows, form.cones, form.own), alpha
     A, cost, cones = form.A, [form.cost], list(form.cones)
     for m in form.with_role(Role.FREE):
         directions = free_directions(form.components[m])
@@ -105,7 +109,7 @@ def _dual_set(form: Form, alpha: Array) -> tuple[DualSet, Array]:
         alpha = np.r_[alpha, alpha[row], -seen, margin]
     rows = Rows.join([form.rows, Rows.of(np.zeros(A.shape[0] - len(form.rows)))])
     own = np.r_[form.own, np.full(A.shape[1] - len(form.own), -1)]
-    return DualSet(A, np.concatenate(cost), rows, tuple(cones), own), alpha
+    return DualSet(Design(A), np.concatenate(cost), rows, tuple(cones), own), alpha
 
 
 def _proves(form: Form, dual: DualSet, alpha: Array) -> bool:
@@ -121,7 +125,7 @@ def _proves(form: Form, dual: DualSet, alpha: Array) -> bool:
     for cones in dual.cones:
         sizes = np.abs(alpha[cones.rows]).max(axis=1, keepdims=True)
         movable[cones.rows] = sizes > _LEAST_SINGULAR_VALUE * np.abs(alpha).max()
-    block = dual.A[np.flatnonzero(movable)][:, tight]
+    block = dual.design.columns(tight).sparse[np.flatnonzero(movable)]
     # A column that is alone in one of its rows can be mended there.
     alone = np.unique(block.indices[block.indptr[:-1][np.diff(block.indptr) == 1]])
     sizes = abs(block).max(axis=0).toarray().ravel() if block.shape[0] else np.zeros(block.shape[1])

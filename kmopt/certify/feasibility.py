@@ -95,7 +95,7 @@ def feasibility(
     for space in statement.spaces:
         for function in space.functions:
             # Without its side conditions, a function on a conditionally positive kernel has no finite norm.
-            violation_of_side = side_violation(space.gram, point.functions[function].coef)
+            violation_of_side = side_violation(space.gram, point.functions[function].terms)
             found.append(Condition(violation_of_side, tol, (), f"the side conditions of {function!r}"))
     return Feasibility(max(found, key=lambda condition: condition.residual), penalty)
 

@@ -59,9 +59,9 @@ def about_nearby_data(reduction: Reduction, s: Array, alpha: Array, budget: floa
 def _costly_to_remove(reduction: Reduction, violation: Array, alpha: Array, budget: float) -> bool:
     rows, form = reduction.pairing.rows, reduction.form
     components = [form.components[m] for m in form.with_role(Role.SQUARED, Role.SHARED)]
-    if not any(component.gram.ill_conditioned for component in components):
-        return False
     if np.abs(violation).max(initial=0) <= 8 * EPS * np.abs(rows.centre).max(initial=0):
+        return False
+    if not any(component.gram.ill_conditioned for component in components):
         return False
     held = np.flatnonzero(rows.hard & ((violation != 0) | (alpha != 0)))
     G = np.hstack([np.sqrt(component.gain) * component.G[held] for component in components])

@@ -170,4 +170,8 @@ def _side_condition_error(reduction: Reduction, point: Point, alpha: Array) -> f
     if all(space.gram.kernel.null_degree is None for space in reduction.statement.spaces):
         return 0.0
     pairs = zip(reduction.form.components, reduction.coefs_of(point), strict=True)
-    return sum(abs(float((c.gram.matrix @ c.pull(alpha)) @ (coef - c.gram.project(coef)))) for c, coef in pairs)
+    return sum(
+        abs(float(c.gram.times(c.pull(alpha)) @ (coef - c.gram.project(coef))))
+        for c, coef in pairs
+        if c.gram.kernel.null_degree is not None
+    )

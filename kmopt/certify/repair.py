@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from kmopt.arrays import EPS, Array, Indices, Mask, ratio
-from kmopt.forms.affine import Sparse, product, scaled
+from kmopt.forms.affine import product, scaled
 from kmopt.forms.cones import Cones
+from kmopt.forms.design import Design
 from kmopt.forms.rows import Rows
 
 _STEPS = 40
@@ -19,26 +20,27 @@ _STEPS = 40
 class DualSet:
     """The α with Aᵀα = cost, within the rows' bounds and the dual cones. `own` is as in a form."""
 
-    A: Sparse
+    design: Design
     cost: Array
     rows: Rows
     cones: tuple[Cones, ...]
     own: Indices
 
     def residual(self, alpha: Array) -> Array:
-        return self.cost - self.A.T @ alpha
+        return self.cost - self.design.prices(alpha)
 
     def rounding(self, alpha: Array) -> Array:
         """The residual that rounding alone can leave in each equality."""
         sizes = np.abs(alpha)
-        return 8 * EPS * (abs(self.A).T @ (sizes + 1e-3 * sizes.max()) + np.abs(self.cost))
+        return 8 * EPS * (self.design.absolute.prices(sizes + 1e-3 * sizes.max()) + np.abs(self.cost))
 
     def settle(self, alpha: Array) -> Array:
         """Move α into its bounds and cones, and let each own row absorb what it can of its equality."""
         alpha = self.rows.clip(alpha)
         for cones in self.cones:
             alpha[cones.rows] = cones.into_dual(alpha[cones.rows])
-        owned = self.own >= 0
+        if not (owned := self.own >= 0).any():
+            return self.rows.clip(alpha)
         alpha[self.own[owned]] = 0
         alpha[self.own[owned]] = self.residual(alpha)[owned]
         return self.rows.clip(alpha)
@@ -89,7 +91,7 @@ def _correction(dual: DualSet, alpha: Array, residual: Array, held: Mask, stuck:
     for cones in dual.cones:
         block, place = sp.coo_array(cones.mobility(alpha[cones.rows])), cones.rows.ravel()
         mobility = mobility + sp.csr_array((block.data, (place[block.row], place[block.col])), mobility.shape)
-    A = dual.A[:, held]
+    A = dual.design.columns(held).sparse
     moves = product(mobility, A)
     normal = product(A.T.tocsr(), moves)
     unit = np.where(normal.diagonal() > 0, ratio(1.0, np.sqrt(np.abs(normal.diagonal()))), 0.0)

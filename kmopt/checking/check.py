@@ -5,7 +5,7 @@ from typing import Any
 
 import cvxpy as cp
 
-from kmopt import refinement, routes
+from kmopt import refinement
 from kmopt.certify.certificate import Certificate
 from kmopt.certify.judge import Judgement, Multipliers
 from kmopt.checking.claims import Claim, add_function, read_claim, require_functions
@@ -17,6 +17,7 @@ from kmopt.errors import InputError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
 from kmopt.problem import Problem
+from kmopt.settings import Settings, check_tolerance
 from kmopt.solution import Solution
 from kmopt.solvers.session import Session
 
@@ -53,7 +54,7 @@ def check(
     """
     if not isinstance(problem, Problem):
         raise InputError(f"problem is a {type(problem).__name__}; pass a km.Problem.")
-    routes.check_tolerance(tol)
+    check_tolerance(tol)
     statement = problem._statement
     given = any(argument is not None for argument in (coef, offset, centers, values))
     if (given and solution is not None) or not (given or solution is not None or dual is not None):
@@ -66,7 +67,7 @@ def check(
             if given or solution:
                 primal = check(problem, solution, coef=coef, offset=offset, centers=centers, values=values, tol=tol)
             else:
-                settings = routes.Settings(tol=tol, aim=tol / 10)
+                settings = Settings(tol=tol, aim=tol / 10)
                 primal = refinement.solve(Reduction(statement), Session(), settings).certificate
             return against_dual_problem(statement, primal, dual, tol)
         if (

@@ -95,7 +95,7 @@ def add_function(
             raise InputError(
                 f"{name} is a function on {value.kernel!r}, not on the problem's {function.kernel!r}; refit it."
             )
-        functionals, coef = value.functionals, value.coef
+        functionals, coef = value.functionals, value.terms
         if value.unpenalised is not None:
             claim.weights[function] = value
     else:

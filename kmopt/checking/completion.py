@@ -8,7 +8,9 @@ import scipy.sparse as sp
 
 from kmopt.arrays import Array, Mask, frozen
 from kmopt.checking.claims import Claim
+from kmopt.deadline import Deadline
 from kmopt.errors import InputError
+from kmopt.forms.design import Design
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
@@ -17,7 +19,6 @@ from kmopt.functions.functionals import Functionals
 from kmopt.functions.known import KnownFunction
 from kmopt.functions.unknown import Unknown
 from kmopt.solvers.auxiliary import solve_auxiliary
-from kmopt.solvers.deadline import Deadline
 
 # Constraints become penalties this many times steeper than any multiplier, so that a function
 # which misses them by rounding still has a best completion.
@@ -114,7 +115,7 @@ def _with_functions(
 def _restricted(form: Form, coefs: list[Array], u: Array, fixed: Mask, reference: Iterate) -> Form:
     """The form in its remaining columns, with the components and the fixed columns put in."""
     rows = form.rows
-    centre = rows.centre - form.A @ (u * fixed)
+    centre = rows.centre - form.design.times(u * fixed)
     lower, upper = rows.lower.copy(), rows.upper.copy()
     for component, coef in zip(form.components, coefs, strict=True):
         centre = centre - component.B @ component.gram.values(coef)
@@ -124,7 +125,7 @@ def _restricted(form: Form, coefs: list[Array], u: Array, fixed: Mask, reference
     in_cones = np.zeros(len(rows), dtype=bool)
     for cones in form.cones:
         in_cones[cones.rows] = True
-    A = form.A[:, ~fixed]
+    A = form.design.columns(~fixed)
     softened = rows.hard & ~in_cones
     softened[form.own[~fixed & (form.own >= 0)]] = False
     if wall := _WALL * np.abs(reference.alpha).max():
@@ -132,12 +133,12 @@ def _restricted(form: Form, coefs: list[Array], u: Array, fixed: Mask, reference
             np.maximum(lower, -wall)[softened],
             np.minimum(upper, wall)[softened],
         )
-    settled = (np.diff(A.indptr) == 0) & ~in_cones
+    settled = ~A.touches(np.ones(A.shape[1], dtype=bool)) & ~in_cones
     lower[settled] = upper[settled] = 0
     return replace(
         form,
         components=(),
-        A=A,
+        design=A,
         cost=form.cost[~fixed],
         rows=replace(rows, centre=centre, softness=rows.softness * ~settled, lower=lower, upper=upper),
         own=form.own[~fixed],
@@ -171,7 +172,7 @@ def _kernel_weights(reduction: Reduction, claim: Claim, reference: Iterate) -> I
     simplex = sp.vstack([sp.eye_array(count), np.ones((1, count))])
     mixing = replace(
         rest,
-        A=sp.block_array([[form.A[:, columns], moves], [None, simplex]], format="csr"),
+        design=Design(sp.block_array([[form.A[:, columns], moves], [None, simplex]], format="csr")),
         cost=np.r_[form.cost[columns], costs],
         rows=Rows.join(
             [

@@ -14,8 +14,10 @@ from kmopt.certify.judge import Multipliers
 from kmopt.certify.shares import locate
 from kmopt.checking.claims import main_function, read_expansion
 from kmopt.checking.completion import in_space
+from kmopt.deadline import Deadline
 from kmopt.errors import InputError
 from kmopt.forms.affine import Sparse, selection
+from kmopt.forms.design import Design
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.lowering import LINEAR_CONSTRAINTS
 from kmopt.forms.prices import orientation
@@ -24,7 +26,6 @@ from kmopt.forms.rows import Rows
 from kmopt.forms.statement import Statement
 from kmopt.functions.unknown import Function
 from kmopt.solvers.auxiliary import solve_auxiliary
-from kmopt.solvers.deadline import Deadline
 
 # Missing what was given costs this many times the largest residual, which no missing multiplier can repay.
 _INSISTENCE = 1e3
@@ -202,7 +203,7 @@ def _least_size(reduction: Reduction, demands: Demands) -> float:
 def _elastic(form: Form, demands: Demands, reference: Iterate) -> Form:
     """The form whose dual also pays for missing the demands. Each becomes a bounded column."""
     count, columns = len(demands.target), len(form.cost)
-    s = form.A @ reference.u + sum(c.G @ w for c, w in zip(form.components, reference.w, strict=True))
+    s = reference.row_values(form)
     size = max(np.abs(s).max(), np.abs(form.rows.centre).max(), form.rows.width.max()) or 1.0
     reach = _INSISTENCE * size / abs(demands.matrix).max(axis=0).toarray().ravel()
     return replace(
@@ -211,7 +212,7 @@ def _elastic(form: Form, demands: Demands, reference: Iterate) -> Form:
             replace(c, B=sp.vstack([c.B, sp.csr_array((count, len(c.gram)))], format="csr"))
             for c in form.components
         ),
-        A=sp.block_array([[form.A, demands.matrix], [None, sp.eye_array(count)]], format="csr"),
+        design=Design(sp.block_array([[form.A, demands.matrix], [None, sp.eye_array(count)]], format="csr")),
         cost=np.r_[form.cost, demands.target],
         rows=Rows.join([form.rows, Rows.of(np.zeros(count), width=reach)]),
         own=np.r_[form.own, len(form.rows) + np.arange(count)],

@@ -11,12 +11,13 @@ from kmopt.certify.certificate import FEASIBILITY, GAP, Certificate, Condition
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
 from kmopt.forms.trees import Evaluator, additive_constant
+from kmopt.settings import Settings
 from kmopt.solvers.session import Session
 
 
 def against_dual_problem(statement: Statement, primal: Certificate, dual: Any, tol: float) -> Certificate:
     """`primal` is the certificate of a point. Both values are certified; their doubts count against the dual."""
-    settings = routes.Settings(tol=tol, aim=tol / 10)
+    settings = Settings(tol=tol, aim=tol / 10)
     solved = routes.solve(Reduction(Statement(dual.objective, dual.constraints)), Session(), settings)
     constant, value = statement.sense * additive_constant(statement.objective), primal.primal_value
 

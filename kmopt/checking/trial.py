@@ -5,7 +5,7 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from kmopt import refinement, routes
+from kmopt import refinement
 from kmopt.certify.certificate import Certificate
 from kmopt.certify.judge import Judgement, Multipliers
 from kmopt.checking.claims import Claim
@@ -14,6 +14,7 @@ from kmopt.checking.dual_points import DualPoint, completed, demands_of
 from kmopt.forms.form import Iterate, Role
 from kmopt.forms.reduction import Reduction
 from kmopt.functions.unknown import Function
+from kmopt.settings import Settings
 from kmopt.solvers.session import Session
 
 
@@ -24,7 +25,7 @@ class Trial:
         self.stated, self.tol = stated, tol
         reduction = _widened(stated, claim)
         # The tighter the bound, the closer the gap is to the claim's true distance from the optimum.
-        self.solved = solved = refinement.solve(reduction, Session(), routes.Settings(tol=tol, aim=tol / 10))
+        self.solved = solved = refinement.solve(reduction, Session(), Settings(tol=tol, aim=tol / 10))
         self.reduction = Reduction(solved._statement, stated.verbatim) if stated.statement.shapes else reduction
         self._reference = solved._answer.iterate if solved._answer else Iterate.zero(self.reduction.form)
         nearby = bool(solved._answer and solved._answer.nearby)
@@ -55,7 +56,7 @@ class Trial:
         if not prescribes and self.solved._answer:
             point = self.solved._answer.point
         fits = point.functions.items()
-        return replace(claim, coefs={f: (fit.functionals, fit.coef) for f, fit in fits if isinstance(f, Function)})
+        return replace(claim, coefs={f: (fit.functionals, fit.terms) for f, fit in fits if isinstance(f, Function)})
 
     def certificate(self, judgement: Judgement) -> Certificate:
         solved = self.solved

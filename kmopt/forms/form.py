@@ -7,10 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from kmopt.arrays import Array, Indices, Mask
+from kmopt.blas import matmul
 from kmopt.forms.affine import Sparse
 from kmopt.forms.cones import Cones
+from kmopt.forms.design import Design
 from kmopt.forms.rows import Rows
 from kmopt.functions.gram import Gram
+from kmopt.kernels.cholesky import Factor
 
 
 class Role(Enum):
@@ -35,7 +38,11 @@ class Component:
 
     def pull(self, alpha: Array) -> Array:
         """The coefficients g of the function towards which the multipliers pull h."""
-        return self.B.T @ alpha - self.cost
+        return self._transposed @ alpha - self.cost
+
+    @cached_property
+    def _transposed(self) -> Sparse:
+        return self.B.T
 
     @cached_property
     def G(self) -> Array:
@@ -55,7 +62,7 @@ class Form:
     """
 
     components: tuple[Component, ...]
-    A: Sparse
+    design: Design
     cost: Array
     rows: Rows
     cones: tuple[Cones, ...]
@@ -67,6 +74,10 @@ class Form:
     """Labels of the rows and columns that share a unit."""
     auxiliary: Mask
     """The columns that only bound an atom."""
+
+    @property
+    def A(self) -> Sparse:
+        return self.design.sparse
 
     def with_role(self, *roles: Role) -> list[int]:
         return [m for m, component in enumerate(self.components) if component.role in roles]
@@ -86,7 +97,7 @@ class Form:
         """The inequalities that the user stated. Unlike data, their bounds may lie far from the solution."""
         rows = self.rows
         inequality = rows.hard & ((rows.lower == 0) | (rows.upper == 0) | (rows.width > 0))
-        return inequality & (np.diff(self.A[:, self.auxiliary].indptr) == 0)
+        return inequality & ~self.design.touches(self.auxiliary)
 
     @cached_property
     def in_cone(self) -> Mask:
@@ -104,27 +115,39 @@ class Iterate:
 
     alpha: Array
     u: Array
-    w: tuple[Array, ...]
+    w: tuple[Array, ...] | None
+    """Each component on the columns of its Gram factor. None stands for those that α prescribes."""
     shares: Array
     """For each component, its weight on the simplex if it is shared, and otherwise 1."""
+    factors: tuple[Factor, ...] | None = None
+    """The factors that w refers to, if they only approximate the Gram matrices."""
 
     @classmethod
     def zero(cls, form: Form) -> "Iterate":
         shares, shared = np.ones(len(form.components)), form.with_role(Role.SHARED)
         shares[shared] = 1 / max(len(shared), 1)
-        w = tuple(np.zeros(component.gram.factor.rank) for component in form.components)
-        return cls(np.zeros(len(form.rows)), np.zeros(len(form.cost)), w, shares)
+        return cls(np.zeros(len(form.rows)), np.zeros(len(form.cost)), None, shares)
 
-    @classmethod
-    def prescribed(cls, form: Form, alpha: Array, u: Array, shares: Array) -> "Iterate":
-        """The iterate whose components are those that α prescribes."""
-        pairs = zip(form.components, shares, strict=True)
-        return cls(alpha, u, tuple(c.gain * share * (c.gram.L.T @ c.pull(alpha)) for c, share in pairs), shares)
+    def on_factors(self, form: Form) -> tuple[Array, ...]:
+        """w, which may take a factorization."""
+        if self.w is not None and self.factors is None:
+            return self.w
+        pairs = zip(form.components, self.shares, strict=True)
+        return tuple(c.gain * share * (c.gram.L.T @ c.pull(self.alpha)) for c, share in pairs)
+
+    def row_values(self, form: Form) -> Array:
+        """s."""
+        s = form.design.times(self.u)
+        for m, c in enumerate(form.components):
+            if self.w is None:
+                s += c.B @ c.gram.values(c.gain * self.shares[m] * c.pull(self.alpha))
+            else:
+                s += c.B @ matmul((self.factors[m] if self.factors else c.gram.factor).columns, self.w[m])
+        return s
 
     def fits(self, form: Form) -> bool:
-        ranks = [component.gram.factor.rank for component in form.components]
-        return (len(self.alpha), len(self.u)) == form.A.shape and list(map(len, self.w)) == ranks
+        return (len(self.alpha), len(self.u), len(self.shares)) == (*form.design.shape, len(form.components))
 
     @property
     def finite(self) -> bool:
-        return all(np.isfinite(array).all() for array in (self.alpha, self.u, self.shares, *self.w))
+        return all(np.isfinite(array).all() for array in (self.alpha, self.u, self.shares, *(self.w or ())))

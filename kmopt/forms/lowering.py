@@ -14,8 +14,9 @@ import scipy.sparse as sp
 from cvxpy.constraints import Equality, Inequality
 
 from kmopt.arrays import Array, Indices, ratio
+from kmopt.blas import matmul
 from kmopt.errors import InputError
-from kmopt.forms.affine import Affine, apply_linear, apply_matrix_product, groups, summed, widened
+from kmopt.forms.affine import Affine, Sparse, apply_linear, apply_matrix_product, groups, summed, widened
 from kmopt.forms.cones import Cones, QuadraticCones
 from kmopt.forms.foreign import ConicRows, Foreign, conic_rows
 from kmopt.forms.statement import Statement
@@ -23,7 +24,9 @@ from kmopt.forms.system import Multipliers, Ramps, System
 from kmopt.forms.trees import constant_value, is_linear, is_square
 from kmopt.forms.validation import brief, quadratic_root
 from kmopt.functions.placeholders import Norm
-from kmopt.functions.unknown import Expansion
+from kmopt.functions.unknown import Expansion, Function
+
+_LARGE = 10_000
 
 # The sign that makes `expr` the violation, for each side on which a constraint has a multiplier.
 LINEAR_CONSTRAINTS = {
@@ -45,6 +48,15 @@ class Term:
 
 
 @dataclass(frozen=True)
+class Product:
+    """x[columns] = matrix @ (argument @ x)."""
+
+    columns: Indices
+    matrix: Array
+    argument: Sparse
+
+
+@dataclass(frozen=True)
 class _Squares:
     """factor · huber(argument, threshold), entry by entry, weighted by the cost of `columns`."""
 
@@ -56,10 +68,15 @@ class _Squares:
 
 
 class Lowering:
-    """The system of a statement, and the origin of each of its columns and ramps."""
+    """The system of a statement, and the origin of each of its columns and ramps.
 
-    def __init__(self, statement: Statement) -> None:
+    With `defer`, a product with a large dense matrix gets columns of its own, to keep it out of sparse algebra.
+    """
+
+    def __init__(self, statement: Statement, defer: bool = True) -> None:
         self.width = 0
+        self.products: list[Product] = []
+        self._defer = defer
         self.blocks: list[tuple[Any, Indices]] = []
         """Each run of columns with the expression whose value it holds, or None."""
         self.terms: list[Term] = []
@@ -110,6 +127,8 @@ class Lowering:
         coefs = [f.coef for f in statement.functions if isinstance(f, Expansion)]
         for leaf in [*statement.evaluations, *statement.norms, *coefs]:
             plain[self.columns[leaf.id]] = False
+        for product in self.products:
+            plain[np.r_[product.columns, product.argument.indices]] = False
         self.system = System(cost * alive, 0.0, ramps, conic, tuple(self._cones), alive, plain)
         self.term_of = np.repeat(np.arange(len(self.terms)), [len(term.ramps) for term in self.terms])
         self.is_foreign = np.array([term.node is None for term in self.terms], dtype=bool)[self.term_of]
@@ -148,15 +167,45 @@ class Lowering:
             elif node.is_constant():
                 lowered = Affine.constant(constant_value(node))
             elif type(node) is cp.MulExpression and max(arg.ndim for arg in node.args) <= 2:
-                lowered = apply_matrix_product(
-                    node, self._lower(node.args[node.args[0].is_constant()], in_objective)
-                )
+                other = self._lower(node.args[node.args[0].is_constant()], in_objective)
+                lowered = self._deferred(node, other) or apply_matrix_product(node, other)
             elif is_linear(node):
                 lowered = apply_linear(node, [self._lower(arg, in_objective) for arg in node.args])
             else:
                 lowered = self._lower_nonlinear(node, in_objective)
             self._lowered[key] = lowered
         return self._lowered[key]
+
+    def _deferred(self, node: Any, other: Affine) -> Affine | None:
+        constant, operand = node.args if node.args[0].is_constant() else node.args[::-1]
+        if not (
+            self._defer
+            and constant.size >= _LARGE
+            and constant.ndim == 2
+            and operand.ndim == 1
+            and operand.is_affine()
+        ):
+            return None
+        if sp.issparse(constant.value) or any(
+            isinstance(getattr(leaf, "function", None), Function) for leaf in operand.variables()
+        ):
+            return None
+        matrix = constant_value(constant) if constant is node.args[0] else constant_value(constant).T
+        argument = widened(other.matrix, self.width)
+        # One product typed twice must be one expression, or the two sides of a loss would not pair up.
+        for product in self.products:
+            if (
+                np.array_equal(product.matrix, matrix)
+                and not (widened(product.argument, self.width) != argument).nnz
+            ):
+                break
+        else:
+            self.products.append(product := Product(self._new_columns(None, node.shape), matrix, argument))
+        return Affine(Affine.columns(product.columns).matrix, matmul(matrix, other.offset))
+
+    def fill_products(self, x: Array) -> None:
+        for product in self.products:
+            x[product.columns] = matmul(product.matrix, widened(product.argument, len(x)) @ x)
 
     def _lower_nonlinear(self, node: Any, in_objective: bool) -> Affine:
         if isinstance(node, cp.abs) and isinstance(node.args[0], Norm):

@@ -35,6 +35,12 @@ class Point:
             known[self.known(part)] = known.get(self.known(part), 0.0) + weight
         return known
 
+    def remember(self, evaluation: Evaluation, kernel_part: Array) -> None:
+        """Take the kernel part of these values as already computed."""
+        fit, functionals = self.known(evaluation.function), evaluation.functionals
+        values = kernel_part + fit.apply_to_unpenalised_part(functionals) if evaluation.whole else kernel_part
+        self._values[fit, functionals.key, evaluation.whole] = values
+
     def leaf(self, variable: Any) -> Any:
         """The value of a variable or a placeholder. Values come from the very code that predicts."""
         if isinstance(variable, Evaluation):

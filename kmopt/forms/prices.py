@@ -42,9 +42,10 @@ def loss_multipliers(reduction: Reduction, alpha: Array, term: Any) -> Array:
     """See `Solution.multipliers`."""
     lowering = reduction.lowering
     atoms = {id(reduction.statement.kept_as(node)) for node in nodes([term])}
+    stated = np.concatenate([np.arange(lowering.stated_width), *(product.columns for product in lowering.products)])
     runs, kinds = [], []
     for node, argument, price in lowering.prices(reduction.multipliers(alpha)):
-        matrix = widened(argument.matrix, lowering.width)[:, : lowering.stated_width]
+        matrix = widened(argument.matrix, lowering.width)[:, stated]
         if id(node) in atoms and matrix.count_nonzero():
             matrix.sum_duplicates()
             runs.append((matrix, price.reshape(argument.offset.shape)))

@@ -37,7 +37,7 @@ def _alike(reduction: Reduction, trials: Iterable[Mapping[int, Array]]) -> list[
     for trial in trials:
         with reduction.statement.at(trial):
             try:
-                found.append(Reduction(reduction.statement))
+                found.append(Reduction(reduction.statement, defer=reduction.defer))
             except InputError:
                 continue  # outside the criterion's domain, so the user cannot go there either
     return [other for other in found if same_shape(other.form, reduction.form)]

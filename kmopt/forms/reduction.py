@@ -10,8 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from kmopt.arrays import Array, Indices, Mask, frozen, ratio, require_memory
-from kmopt.forms.affine import Sparse, product, selection, stacked
+from kmopt.blas import matmul
+from kmopt.forms.affine import Sparse, selection, stacked, widened
 from kmopt.forms.cones import QuadraticCones
+from kmopt.forms.design import Design
 from kmopt.forms.form import Component, Form, Iterate, Role
 from kmopt.forms.lowering import Lowering
 from kmopt.forms.pairing import pair_ramps
@@ -31,13 +33,13 @@ from kmopt.functions.unknown import Expansion, Unknown
 class Reduction:
     """A statement's form. Its rows are the paired ramps, the conic rows, the norms' bounds, then any ties.
 
-    Each entry of the constraints whose ids are in `verbatim` stays a row of its own.
+    Each entry of the constraints whose ids are in `verbatim` stays a row of its own. `defer` is as in `Lowering`.
     """
 
-    def __init__(self, statement: Statement, verbatim: Sequence[int] = ()) -> None:
-        self.statement, self.verbatim = statement, verbatim
+    def __init__(self, statement: Statement, verbatim: Sequence[int] = (), defer: bool = True) -> None:
+        self.statement, self.verbatim, self.defer = statement, verbatim, defer
         self.parameters = statement.parameter_values()
-        self.lowering = lowering = Lowering(statement)
+        self.lowering = lowering = Lowering(statement, defer)
         system = lowering.system
         family = {key: number for number, key in enumerate(verbatim, 1)}
         families = np.array(
@@ -68,7 +70,10 @@ class Reduction:
         bounded = [c for c in self.component_norms if c is not None and self._penalties.roles[c][0] is Role.BOUNDED]
         bounds = selection(np.array(bounded, dtype=np.intp), system.width)
         self._stated_rows = stacked([self.pairing.matrix, system.conic.matrix, bounds], system.width)
-        self._kept = np.flatnonzero(system.alive & (np.arange(system.width) >= value_count))
+        kept = system.alive & (np.arange(system.width) >= value_count)
+        for deferred in lowering.products:
+            kept[deferred.columns] = False
+        self._kept = np.flatnonzero(kept)
         counts = [layout.P.shape[1] for layout in statement.layouts.values()]
         ends = len(self._kept) + np.cumsum(counts, dtype=np.intp)
         self.offset_columns = {
@@ -121,23 +126,39 @@ class Reduction:
         columns = self.lowering.columns[variable.id].ravel()
         return np.where(self.system.alive[columns], np.searchsorted(self._kept, columns), -1)
 
-    def _columns_from_u(self, count: int) -> Sparse:
+    def _columns_from_u(self, count: int) -> Design:
         """The system's columns as a function of the form's, kernel components aside."""
-        width = self.system.width
-        matrix = sp.csr_array((np.ones(len(self._kept)), (self._kept, np.arange(len(self._kept)))), (width, count))
+        rows, columns, values = [self._kept], [np.arange(len(self._kept))], [np.ones(len(self._kept))]
+        full_rows, full = [np.zeros(0, dtype=np.intp)], [np.zeros((0, count))]
         for function, layout in self.statement.layouts.items():
-            block, columns = layout.P, self.offset_columns[function]
+            places, offsets = self._value_columns(function), self.offset_columns[function]
             if isinstance(function, Expansion):
-                require_memory(10 * len(block) * function.coef.size, f"The matrix of {function!r} on X")
-                block, columns = (
-                    np.hstack([layout.design, block]),
-                    np.r_[self.column_of(function.coef), columns],
-                )
-            if block.size:
-                values = sp.csr_array(block)
-                values = sp.csr_array((values.data, columns[values.indices], values.indptr), (len(block), count))
-                matrix = matrix + selection(self._value_columns(function), width).T.tocsr() @ values
-        return matrix
+                require_memory(5 * len(places) * count, f"The matrix of {function!r} on X")
+                block, start = np.zeros((len(places), count)), self.column_of(function.coef)[0]
+                block[:, start : start + function.coef.size], block[:, offsets] = layout.design, layout.P
+                full_rows.append(places)
+                full.append(block)
+            else:
+                row, column = np.nonzero(layout.P)
+                rows.append(places[row])
+                columns.append(offsets[column])
+                values.append(layout.P[row, column])
+        entries = (np.concatenate(rows), np.concatenate(columns))
+        thin = sp.csr_array((np.concatenate(values), entries), (self.system.width, count))
+
+        def so_far() -> Design:
+            return Design(thin, np.concatenate(full_rows), full[1] if len(full) == 2 else np.vstack(full))
+
+        for deferred in self.lowering.products:
+            require_memory(5 * len(deferred.columns) * count, "A product of dense matrices in the criterion")
+            inner = so_far().after(widened(deferred.argument, self.system.width))
+            full.append(
+                matmul(deferred.matrix, inner.full)
+                if len(inner.full_rows) == inner.shape[0]
+                else deferred.matrix @ inner.sparse
+            )
+            full_rows.append(deferred.columns)
+        return so_far()
 
     def _columns_from_components(self, pool: Pool) -> list[Sparse]:
         """The system's columns as a function of each determining component's values."""
@@ -194,8 +215,8 @@ class Reduction:
         ]
         return Form(
             components=tuple(components),
-            A=product(stated, from_u),
-            cost=from_u.T @ system.cost,
+            design=from_u.after(stated),
+            cost=from_u.prices(system.cost),
             rows=replace(rows, centre=centre),
             cones=tuple(cones.shifted(paired) for cones in system.cones),
             constant=constant,
@@ -241,16 +262,28 @@ class Reduction:
     def component_coefs(self, iterate: Iterate, from_multipliers: bool) -> list[Array]:
         """Each component's coefficients: those that α prescribes, or w's on the factor's pivots."""
         coefs = []
-        for component, w, share in zip(self.form.components, iterate.w, iterate.shares, strict=True):
+        for m, (component, share) in enumerate(zip(self.form.components, iterate.shares, strict=True)):
             pull = component.pull(iterate.alpha)
-            if not from_multipliers or component.role is Role.FREE:
-                coefs.append(component.gram.factor.coefficients(w))
-            elif component.role is Role.BOUNDED:
+            if iterate.w and (not from_multipliers or component.role is Role.FREE):
+                coefs.append(
+                    (iterate.factors[m] if iterate.factors else component.gram.factor).coefficients(iterate.w[m])
+                )
+            elif iterate.w and component.role is Role.BOUNDED:
                 direction = component.gram.L.T @ pull
-                coefs.append(pull * ratio(direction @ w, direction @ direction))
+                coefs.append(pull * ratio(direction @ iterate.w[m], direction @ direction))
             else:
                 coefs.append(pull * (component.gain * share))
         return coefs
+
+    def function_coefs(self, coefs: Sequence[Array]) -> dict[Unknown, Array]:
+        """Each function's coefficients, from those of the components."""
+        found: dict[Unknown, Array] = {}
+        remaining = iter(coefs)
+        for pool in self.pools:
+            mixed = np.array([next(remaining) for _ in pool.mixing]) - pool.known
+            for function, weights in zip(pool.space.functions, pool.unmixing, strict=True):
+                found[function] = pool.space.gram.project(matmul(weights, mixed[: len(weights)]), keep_zeros=True)
+        return found
 
     def point(self, coefs: Sequence[Array], u: Array, shares: Array) -> Point:
         """The statement's functions and variables, with each eliminated slack at its best."""
@@ -262,15 +295,12 @@ class Reduction:
         x[self._kept] = u[: len(self._kept)]
 
         fits: dict[Unknown, KnownFunction] = {}
-        remaining = iter(coefs)
-        for pool in self.pools:
-            gram, count = pool.space.gram, len(pool.space.functions)
-            mixed = np.array([next(remaining) for _ in pool.mixing]) - pool.known
-            for function, coef in zip(pool.space.functions, pool.unmixing @ mixed[:count], strict=True):
-                coef = gram.project(coef, keep_zeros=True)
-                weights, polynomial = u[self.offset_columns[function]], gram.polynomial_part(coef)
-                weights[: len(polynomial)] -= polynomial
-                fits[function] = statement.layouts[function].fitted(coef, weights)
+        for function, coef in self.function_coefs(coefs).items():
+            layout = statement.layouts[function]
+            assert layout.space is not None
+            weights, polynomial = u[self.offset_columns[function]], layout.space.gram.polynomial_part(coef)
+            weights[: len(polynomial)] -= polynomial
+            fits[function] = layout.fitted(coef, weights)
         for f, layout in statement.layouts.items():
             if isinstance(f, Expansion):
                 fits[f] = layout.fitted(x[columns[f.coef.id]], u[self.offset_columns[f]])
@@ -278,10 +308,16 @@ class Reduction:
         variables: dict[int, Array] = {}
         point = Point(fits, variables)
         for evaluation in statement.evaluations:
+            space = statement.layouts[evaluation.function].space
+            if space is not None and not space.gram.stored:
+                # The norm needs the same product, which is dear.
+                kernel_part = space.gram.times(fits[evaluation.function].terms)[space.rows(evaluation.functionals)]
+                point.remember(evaluation, kernel_part)
             x[columns[evaluation.id]] = point.leaf(evaluation)
         if (kernel_weights := self._penalties.weights) is not None:
             members = [self.component_norms.index(norm) for norm in kernel_weights.norms]
             x[kernel_weights.columns] = shares[members] * kernel_weights.per_share
+        self.lowering.fill_products(x)
         if any((step.columns < self.lowering.stated_width).any() for step in self._eliminations):
             for norm, length in statement.lengths(fits).items():
                 x[columns[norm]] = length.value
@@ -299,7 +335,7 @@ class Reduction:
         ]
 
     def coefs_of(self, point: Point) -> list[Array]:
-        return self.component_coefs_of({f: fit.coef for f, fit in point.functions.items()})
+        return self.component_coefs_of({f: fit.terms for f, fit in point.functions.items()})
 
     def given_shares(self, variables: Mapping[int, Array]) -> Array | None:
         """The components' shares, if these variables include all the kernel weights."""
@@ -323,6 +359,7 @@ class Reduction:
                 columns.min(initial=0) < self.lowering.stated_width or self.system.alive[columns].any()
             ):
                 x[columns] = evaluate(node)
+        self.lowering.fill_products(x)
         return matrix @ np.nan_to_num(x, posinf=0, neginf=0), ~self.lowering.is_foreign[self.pairing.origin]
 
     def describe_row(self, row: int) -> tuple[Any, int]:

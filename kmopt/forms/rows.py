@@ -64,6 +64,13 @@ class Rows:
         entropy[rows] = np.abs(cap) * self.temperature[rows] * (entr(share) - xlog1py(1 - share, -share))
         return entropy
 
+    def softness_at(self, alpha: Array) -> Array:
+        """The curvature of the dual's term, which for a logistic row depends on α."""
+        softness, rows = self.softness.copy(), self.logistic
+        cap = self.lower[rows] + self.upper[rows]
+        softness[rows] = ratio(self.temperature[rows] * np.abs(cap), np.abs(alpha[rows] * (cap - alpha[rows])))
+        return softness
+
     def _excess(self, s: Array) -> tuple[Array, Array]:
         """The distance from the flat part, and the greatest slope on that side."""
         error = s - self.centre
@@ -90,6 +97,12 @@ class Rows:
             shortfall = np.sign(cap) * (self.centre - s)[rows] - np.broadcast_to(forgiven, s.shape)[rows]
             loss[rows] = np.abs(cap) * temperature * np.logaddexp(0, shortfall / temperature)
         return loss
+
+    def multipliers_at(self, s: Array) -> Array:
+        """The least α that suits s, with 0 for a violated constraint."""
+        excess, cap = self._excess(s)
+        slope = np.minimum(ratio(excess, self.softness), cap)
+        return np.sign(self.centre - s) * np.where(np.isinf(slope), 0, slope)
 
     def dual_terms(self, alpha: Array) -> Array:
         """−ψ*(−α), for α within its bounds."""

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import lstsq
 from scipy.sparse.linalg import spsolve
 
 from kmopt.arrays import EPS, Array, Indices
-from kmopt.forms.affine import Sparse, entry_rows, scaled
+from kmopt.blas import matmul
+from kmopt.forms.affine import entry_rows, scaled
 from kmopt.forms.cones import QuadraticCones
+from kmopt.forms.design import Design
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.rows import Rows
 
@@ -33,7 +36,7 @@ class Units:
 
     def fit(self, form: Form) -> bool:
         return (len(self.rows), len(self.columns), len(self.components)) == (
-            *form.A.shape,
+            *form.design.shape,
             len(form.components),
         )
 
@@ -61,7 +64,7 @@ class Balanced:
         self.form = replace(
             original,
             components=components,
-            A=scaled(original.A, 1 / units.rows, units.columns),
+            design=original.design.scaled(1 / units.rows, units.columns),
             cost=original.cost * units.columns / units.objective,
             rows=Rows(
                 rows.centre / units.rows,
@@ -76,15 +79,15 @@ class Balanced:
 
     def restore(self, iterate: Iterate) -> Iterate:
         units = self.units
-        w = tuple(w * unit for w, unit in zip(iterate.w, units.components, strict=True))
+        w = iterate.w and tuple(w * unit for w, unit in zip(iterate.w, units.components, strict=True))
         alpha = iterate.alpha * (units.objective / units.rows)
-        return Iterate(alpha, iterate.u * units.columns + self.shift, w, iterate.shares)
+        return Iterate(alpha, iterate.u * units.columns + self.shift, w, iterate.shares, iterate.factors)
 
     def convert(self, iterate: Iterate) -> Iterate:
         units = self.units
-        w = tuple(w / unit for w, unit in zip(iterate.w, units.components, strict=True))
+        w = iterate.w and tuple(w / unit for w, unit in zip(iterate.w, units.components, strict=True))
         alpha = iterate.alpha * (units.rows / units.objective)
-        return Iterate(alpha, (iterate.u - self.shift) / units.columns, w, iterate.shares)
+        return Iterate(alpha, (iterate.u - self.shift) / units.columns, w, iterate.shares, iterate.factors)
 
 
 def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
@@ -93,18 +96,19 @@ def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
     free = np.flatnonzero((form.own < 0) & ~form.auxiliary)
     if not 0 < len(free) <= _MOST_FITTED_COLUMNS:
         return shift, rows.centre
-    A = form.A[:, free]
-    touched = (np.diff(A.indptr) > 0) & (rows.lower < rows.upper)
+    A = form.design if len(free) == len(shift) else form.design.columns(free)
+    touched = A.touches(np.ones(len(free), dtype=bool)) & (rows.lower < rows.upper)
     data = touched & ~form.stated_bounds
     used = np.flatnonzero(data if data.any() else touched & (rows.width > 0))
     if not len(used):
         return shift, rows.centre
-    block = A[used].toarray()
+    block = A.dense(used)
     sizes = np.abs(block).max(axis=0)
     sizes[sizes == 0] = 1
     for _ in range(2):  # the second pass recovers the last digits
-        shift[free] += np.linalg.lstsq(block / sizes, rows.centre[used] - block @ shift[free], 1e-6)[0] / sizes
-    centre = rows.centre - A @ shift[free]
+        residual = rows.centre[used] - matmul(block, shift[free])
+        shift[free] += lstsq(block / sizes, residual, 1e-6, check_finite=False)[0] / sizes
+    centre = rows.centre - A.times(shift[free])
     if np.abs(centre[used]).max() <= 8 * EPS * np.abs(rows.centre[used]).max():
         centre[used] = 0  # the fit is exact, and its rounding must not pass for data
     return shift, centre
@@ -114,16 +118,30 @@ def median_logs(labels: Indices, values: Array) -> tuple[Indices, Array]:
     """The labels that have finite nonzero values, and log₂ of the median magnitude for each."""
     useful = np.isfinite(values) & (values != 0)
     labels, values = labels[useful], np.abs(values[useful])
+    if len(labels) and labels.min() == labels.max():
+        return labels[:1], np.log2(np.partition(values, len(values) // 2)[[len(values) // 2]])
     order = np.lexsort((values, labels))
     found, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
     return found, np.log2(values[order][starts + counts // 2])
 
 
-def _largest_by_block(matrix: Sparse, blocks: Indices) -> tuple[Indices, Indices, Array]:
+def _largest_by_block(design: Design, blocks: Indices) -> tuple[Indices, Indices, Array]:
     """For each row and each block of columns in it, the largest magnitude."""
+    matrix = design.thin
     row, block = entry_rows(matrix), blocks[matrix.indices]
     starts = np.flatnonzero(np.diff(row, prepend=-1) | np.diff(block, prepend=-1))
-    return row[starts], block[starts], np.maximum.reduceat(np.abs(matrix.data), starts)
+    row, block, size = row[starts], block[starts], np.maximum.reduceat(np.abs(matrix.data), starts)
+    if not design.full.size:
+        return row, block, size
+    starts = np.flatnonzero(np.diff(blocks, prepend=-1))
+    # A sample of a dense matrix shows each block's median as well as the whole does.
+    step = len(design.full) * len(starts) // 200_000 + 1
+    rows, sizes = design.full_rows[::step], np.maximum.reduceat(np.abs(design.full[::step]), starts, axis=1)
+    return (
+        np.r_[row, np.repeat(rows, len(starts))],
+        np.r_[block, np.tile(blocks[starts], len(rows))],
+        np.r_[size, sizes.ravel()],
+    )
 
 
 class _Equations:
@@ -176,7 +194,7 @@ def _natural_units(form: Form, rounding: float) -> Units:
     objective = int(components.max(initial=columns.max(initial=first_column - 1))) + 1
     equations = _Equations(objective + 1)
 
-    row, column, size = _largest_by_block(form.A, columns)
+    row, column, size = _largest_by_block(form.design, columns)
     pairs, logs = median_logs(blocks[row] * objective + column, size)
     equations.add(_MATRIX, logs, (1, pairs // objective), (-1, pairs % objective))
     found, logs = median_logs(columns, form.cost)

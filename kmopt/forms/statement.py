@@ -43,7 +43,7 @@ class Space:
         coef = np.zeros(len(self.gram))
         for part, weight in norm.weights.items():
             if isinstance(part, KnownFunction) and len(part.functionals):
-                coef[self.rows(part.functionals)] += weight * part.coef
+                coef[self.rows(part.functionals)] += weight * part.terms
         return coef
 
 
@@ -242,7 +242,7 @@ class Statement:
         """Each norm, by its placeholder's id, for fits that lie in this statement's spaces."""
         return {
             norm.id: space.gram.length(
-                space.known_part(norm) + sum(norm.weights.get(f, 0.0) * fits[f].coef for f in space.functions)
+                space.known_part(norm) + sum(norm.weights.get(f, 0.0) * fits[f].terms for f in space.functions)
             )
             for space in self.spaces
             for norm in space.norms

@@ -10,6 +10,7 @@ import numpy as np
 from kmopt.arrays import Array, Indices, frozen
 from kmopt.kernels.base import Kernel
 from kmopt.kernels.operators import INTEGRAL, Operator
+from kmopt.kernels.tiles import for_each_tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,10 @@ class Functionals:
     @cached_property
     def sites(self) -> Indices:
         """A label for each row, from 0 up, shared by the rows that are the same functional."""
-        return np.unique(self._table, axis=0, return_inverse=True)[1].ravel()
+        order = np.lexsort(self._table.T[::-1])
+        table, labels = self._table[order], np.zeros(len(self), dtype=np.intp)
+        labels[order[1:]] = np.cumsum((table[1:] != table[:-1]).any(axis=1))
+        return labels
 
     @property
     def of_one(self) -> Array:
@@ -74,12 +78,17 @@ class Functionals:
         if self.only_values:
             yield np.arange(len(self)), Operator(self.points, self.points)
             return
-        for order, axis in np.unique([self.orders, self.axes], axis=1).T.tolist():
+        for order, axis in (
+            divmod(kind, self.features) for kind in np.unique(self.orders * self.features + self.axes).tolist()
+        ):
             rows = np.flatnonzero((self.orders == order) & (self.axes == axis))
             yield rows, Operator(self.points[rows], self.upper[rows], order, axis)
 
     def take(self, rows: Indices | slice) -> "Functionals":
-        return Functionals(self.points[rows], self.upper[rows], self.orders[rows], self.axes[rows])
+        points = self.points[rows]
+        return Functionals(
+            points, points if self.upper is self.points else self.upper[rows], self.orders[rows], self.axes[rows]
+        )
 
     @staticmethod
     def join(parts: Sequence["Functionals"]) -> "Functionals":
@@ -92,10 +101,48 @@ class Functionals:
 def gram_block(kernel: Kernel, left: Functionals, right: Functionals) -> Array:
     """Apply `left` to the kernel's first argument and `right` to its second."""
     if len(left) and len(right) and left.only_values and right.only_values:
-        return kernel(left.points, right.points)
+        return kernel._in_tiles(left.points, right.points)
     block = np.zeros((len(left), len(right)))
     if block.size:
         for rows, first in left.operators():
             for columns, second in right.operators():
                 block[np.ix_(rows, columns)] = kernel._block(first, second)
     return block
+
+
+def gram_times(kernel: Kernel, left: Functionals, right: Functionals, coef: Array) -> Array:
+    """gram_block @ coef, without the block, and without the columns where coef is zero."""
+    support, values = np.flatnonzero(coef), np.zeros(len(left))
+    if not len(support) or not len(left):
+        return values
+    right, coef = right.take(support), coef[support]
+    for rows, first in left.operators():
+        for columns, second in right.operators():
+            values[rows] += _operator_times(kernel, first, second, coef[columns])
+    return kernel._finite(values)
+
+
+def _operator_times(kernel: Kernel, left: Operator, right: Operator, coef: Array) -> Array:
+    values = np.zeros(len(left.points))
+
+    def add(rows: slice, columns: slice) -> None:
+        if left.order or right.order:
+            tile = kernel._block(left.take(rows), right.take(columns))
+        else:
+            tile = kernel._matrix(left.points[rows], right.points[columns])
+        values[rows] += tile @ coef[columns]
+
+    for_each_tile(len(values), len(coef), left.points.shape[1], add)
+    return values
+
+
+def gram_diagonal(kernel: Kernel, functionals: Functionals) -> Array:
+    diagonal = np.empty(len(functionals))
+    for rows, operator in functionals.operators():
+        if not operator.order:
+            diagonal[rows] = kernel.diag(operator.points) if len(rows) else 0
+            continue
+        for start in range(0, len(rows), 64):
+            part = operator.take(slice(start, start + 64))
+            diagonal[rows[start : start + 64]] = kernel._block(part, part).diagonal()
+    return diagonal

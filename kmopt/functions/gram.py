@@ -1,20 +1,23 @@
 """The Gram matrix of a set of functionals: its factor, and norms with their rounding error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import orth
 
-from kmopt.arrays import EPS, Array, ratio
-from kmopt.functions.functionals import Functionals, gram_block
+from kmopt.arrays import EPS, Array, Indices, ratio
+from kmopt.blas import length, matmul
+from kmopt.functions.functionals import Functionals, gram_block, gram_diagonal, gram_times
 from kmopt.functions.unpenalised import Unpenalised
 from kmopt.kernels.base import Kernel
-from kmopt.kernels.cholesky import Factor, pivoted_cholesky
+from kmopt.kernels.cholesky import Factor, cholesky_by_columns, pivoted_cholesky
 from kmopt.kernels.operators import INTEGRAL
 
 # A smaller pivot leaves too few digits in its column to prove what the kernel's range is.
 _TRUSTED_PIVOT = 1e-10
+# A Gram matrix up to this order is always stored. A larger one shows its rank on a sample of this size.
+SMALL = 500
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,13 @@ class Gram:
 
     A conditionally positive K is positive only where Pᵀc = 0, so this is ΠKΠ, with Π the projection
     on those c. For a positive kernel Π is the identity.
+
+    A large K is stored only once someone asks for `matrix`. Until then its entries are computed on demand.
     """
 
     kernel: Kernel
     functionals: Functionals
+    _last_product: list[Array] = field(default_factory=list, repr=False)
 
     def __len__(self) -> int:
         return len(self.functionals)
@@ -54,13 +60,82 @@ class Gram:
     def _null_basis(self) -> Array:
         return orth(self.null_columns) if self.null_columns.size else self.null_columns
 
+    @property
+    def stored(self) -> bool:
+        return len(self) <= SMALL or "matrix" in vars(self)
+
+    @cached_property
+    def _sample(self) -> Indices:
+        return np.sort(np.random.default_rng(0).choice(len(self), SMALL, replace=False))
+
+    @cached_property
+    def _own_diagonal(self) -> Array:
+        return self.matrix.diagonal() if self.stored else gram_diagonal(self.kernel, self.functionals)
+
     @cached_property
     def sizes(self) -> Array:
         """Entry (i, j) is known to about eps · sizes[i] · sizes[j]."""
         if self.kernel.null_degree is None:
-            return np.sqrt(np.abs(self.matrix.diagonal()))
-        units = self.functionals.units
-        return np.sqrt(units * ratio(np.abs(self.matrix), units).max(axis=1, initial=0))
+            return np.sqrt(np.abs(self._own_diagonal))
+        units, points = self.functionals.units, self.functionals.points
+        # Such a kernel grows with distance, so the outermost points show each row's largest entry.
+        far = (
+            np.r_[self._sample[::16], points.argmin(axis=0), points.argmax(axis=0)]
+            if len(self) > SMALL
+            else np.arange(len(self))
+        )
+        return np.sqrt(units * ratio(np.abs(self._entries(far, None)), units[far, None]).max(axis=0, initial=0))
+
+    def _entries(self, rows: Indices, columns: Indices | None) -> Array:
+        if self.stored:
+            return self.matrix[rows] if columns is None else self.matrix[rows].take(columns, axis=1)
+        others = self.functionals if columns is None else self.functionals.take(columns)
+        return gram_block(self.kernel, self.functionals.take(rows), others)
+
+    @cached_property
+    def _correction(self) -> Array:
+        """The U with ΠKΠ = K − Q Uᵀ − U Qᵀ, where Q is the orthonormal basis of P."""
+        Q = self._null_basis
+        KQ = np.column_stack([self.times(column) for column in Q.T])
+        return KQ - Q @ (Q.T @ KQ) / 2
+
+    def block(self, rows: Indices, columns: Indices | None = None) -> Array:
+        """Entries of ΠKΠ, in a new array. None stands for all the columns."""
+        block = self._entries(rows, columns)
+        if self._null_basis.size:
+            Q, U, chosen = self._null_basis, self._correction, slice(None) if columns is None else columns
+            block -= matmul(np.hstack([Q[rows], U[rows]]), np.hstack([U[chosen], Q[chosen]]).T)
+        return block
+
+    @cached_property
+    def diagonal(self) -> Array:
+        """That of ΠKΠ."""
+        if not self._null_basis.size:
+            return self._own_diagonal
+        return np.maximum(self._own_diagonal - 2 * np.sum(self._null_basis * self._correction, axis=1), 0)
+
+    def times(self, coef: Array) -> Array:
+        """K coef. A certificate needs multiples of one product several times, so the last is kept."""
+        if self.stored:
+            return matmul(self.matrix, coef)
+        if self._last_product and coef.any():
+            before, product = self._last_product
+            factor = ratio(coef[largest := np.abs(coef).argmax()], before[largest])
+            if np.isfinite(factor) and (np.abs(factor * before - coef) <= 2 * EPS * np.abs(coef)).all():
+                return factor * product
+        product = gram_times(self.kernel, self.functionals, self.functionals, coef)
+        self._last_product[:] = [coef.copy(), product.copy()]
+        return product
+
+    def values_at(self, rows: Indices, coef: Array) -> Array:
+        """Some entries of ΠKΠ coef, at a cost in proportion to the support of coef."""
+        if self.stored:
+            return self.values(coef)[rows]
+        values = gram_times(self.kernel, self.functionals.take(rows), self.functionals, coef)
+        if self._null_basis.size:
+            Q, U = self._null_basis, self._correction
+            values -= matmul(Q[rows], matmul(coef, U)) + matmul(U[rows], matmul(coef, Q))
+        return values
 
     def project(self, coef: Array, keep_zeros: bool = False) -> Array:
         """Π coef, or with `keep_zeros` the nearest coefficients on the same support that Π leaves alone."""
@@ -77,13 +152,21 @@ class Gram:
 
     def values(self, coef: Array) -> Array:
         """ΠKΠ coef."""
-        return self.project(self.matrix @ self.project(coef))
+        if (factor := self._stand_in(coef)) is not None:
+            return matmul(factor.columns, matmul(coef, factor.columns))
+        return self.project(self.times(self.project(coef)))
 
     def polynomial_part(self, coef: Array) -> Array:
         """The b with K coef = ΠK coef + P b."""
         if self.kernel.null_degree is None or not len(self):
             return np.zeros(0)
-        return np.linalg.lstsq(self.null_columns, self.matrix @ coef)[0]
+        return np.linalg.lstsq(self.null_columns, self.times(coef))[0]
+
+    def _stand_in(self, coef: Array) -> Factor | None:
+        """A factor that was built without K, if a product with it is much cheaper than one with K."""
+        factor = vars(self).get("factor")
+        usable = factor is not None and not self.stored and np.count_nonzero(coef) > 2 * factor.rank
+        return factor if usable else None
 
     @cached_property
     def _dimension(self) -> float:
@@ -93,9 +176,29 @@ class Gram:
         return self.kernel._dimension(points) if len(self) else 0
 
     @cached_property
+    def likely_rank(self) -> float:
+        """A large matrix's numerical rank, if a sample shows it to be low; otherwise infinity."""
+        if self._dimension <= len(self) / 4:
+            return self._dimension
+        # Most matrices of low rank show it on half the sample, at an eighth of the cost.
+        for rows in (self._sample[::2], self._sample):
+            factor = pivoted_cholesky(self.block(rows, rows), self.sizes[rows])
+            if factor.rank < 0.8 * len(rows):
+                return factor.rank
+            if factor.smallest_pivot > 1e-5:
+                break
+        return np.inf
+
+    @cached_property
     def factor(self) -> Factor:
+        if len(self) > SMALL and self.likely_rank <= len(self) / 4:
+            return cholesky_by_columns(self.block, self.diagonal, self.sizes, int(min(len(self), self._dimension)))
         factor = pivoted_cholesky(self.project(self.project(self.matrix).T), self.sizes)
         return factor.truncated(int(min(factor.rank, self._dimension, self.freedom)))
+
+    def approximation(self, rank: int) -> Factor:
+        """Randomly pivoted Cholesky, to at most that rank."""
+        return cholesky_by_columns(self.block, self.diagonal, self.sizes, min(rank, len(self)), greedy=False)
 
     @property
     def L(self) -> Array:
@@ -109,7 +212,7 @@ class Gram:
     @cached_property
     def finite_dimensional(self) -> bool:
         """Whether the factor provably spans a space that is smaller than `freedom`, with nothing dropped."""
-        if self._dimension >= self.freedom:
+        if self._dimension >= len(self) or self._dimension >= self.freedom:
             return False
         return self.factor.rank == self._dimension and self.factor.smallest_pivot > _TRUSTED_PIVOT
 
@@ -123,21 +226,42 @@ class Gram:
     @property
     def ill_conditioned(self) -> bool:
         """Whether some functions of the space are lost, or nearly lost, in the matrix's rounding."""
+        if len(self) > SMALL and "factor" not in vars(self):
+            return self.likely_rank < self._dimension
         weak = self.factor.rank < self.freedom or self.factor.smallest_pivot < _TRUSTED_PIVOT
         return weak and not self.finite_dimensional
 
     def length(self, coef: Array) -> Length:
         """‖Σ coef_i k_i‖, for coefficients that may be huge and cancel."""
-        sites = self.functionals.sites
         if not coef.any():
             return Length(0.0, 0.0)
+        found = self._length(self.project(coef))
+        if found.upper <= found.value * (1 + 1e-10) or self.freedom + self._null_basis.shape[1] == len(self):
+            return found
         # Opposite coefficients on a repeated site cancel exactly, before they can add to the error.
-        coef = self.project(ratio(np.bincount(sites, coef), np.bincount(sites))[sites])
+        sites = self.functionals.sites
+        return self._length(self.project(ratio(np.bincount(sites, coef), np.bincount(sites))[sites]))
+
+    def _length(self, coef: Array) -> Length:
         terms = np.abs(coef) * self.sizes
-        if self.finite_dimensional:
-            value = float(np.linalg.norm(self.L.T @ coef))
+        if (self.stored or "factor" in vars(self)) and self.finite_dimensional:
+            value = length(matmul(coef, self.L))
             return Length(value, value + 4 * EPS * terms.sum() / np.sqrt(self.factor.smallest_pivot))
-        square = max(float(coef @ (self.matrix @ coef)), 0.0)
+        if (factor := self._stand_in(coef)) is not None and factor.residuals is not None:
+            return length_within(factor, coef)
+        support = np.flatnonzero(coef)
+        if self.stored or len(support) > len(self) / 8:
+            square = matmul(coef, self.times(coef))
+        else:
+            used, part = self.functionals.take(support), coef[support]
+            square = matmul(part, gram_times(self.kernel, used, used, part))
+        square = max(float(square), 0.0)
         # Errors of either sign add up like a random walk along one index of the double sum.
-        error = EPS * terms.sum() * float(np.linalg.norm(terms))
-        return Length(np.sqrt(square), np.sqrt(square + error))
+        return Length(np.sqrt(square), np.sqrt(square + EPS * terms.sum() * length(terms)))
+
+
+def length_within(factor: Factor, coef: Array) -> Length:
+    """With K = L Lᵀ + E and E positive, cᵀE c ≤ (Σ |c_i| √E_ii)²."""
+    assert factor.residuals is not None
+    value = length(matmul(coef, factor.columns))
+    return Length(value, float(np.hypot(value, matmul(np.abs(coef), np.sqrt(factor.residuals)))))

@@ -1,17 +1,16 @@
 """Given and fitted functions."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from kmopt.arrays import Array, Indices, as_vector, frozen
+from kmopt.blas import matmul
 from kmopt.functions.algebra import KernelFunction
-from kmopt.functions.functionals import Functionals, gram_block
+from kmopt.functions.functionals import Functionals, gram_times
 from kmopt.functions.unpenalised import Unpenalised
 from kmopt.kernels.base import Kernel, as_kernel
-
-# Kernel entries evaluated at a time, which bounds the memory of a prediction.
-_BLOCK_ENTRIES = 4_000_000
 
 
 class KnownFunction(KernelFunction):
@@ -42,9 +41,17 @@ class KnownFunction(KernelFunction):
         self.functionals = functionals
         self.features = functionals.features if len(functionals) else None
         self._coef: Array = frozen(coef + 0.0)
+        self.terms = self._coef
+        """The coefficients that are evaluated: `coef`, or those of a shorter expansion of the same function."""
         self.unpenalised = part
         self.basis = part.basis if part else None
         self.unpenalised_weights: Array = frozen(weights)
+
+    def reporting(self, coef: Array) -> "KnownFunction":
+        """The same function, whose `coef` shows another of its expansions."""
+        function = copy(self)
+        function._coef = frozen(coef + 0.0)
+        return function
 
     @property
     def coef(self) -> Array:
@@ -68,20 +75,15 @@ class KnownFunction(KernelFunction):
         return np.flatnonzero(self.coef)
 
     def apply(self, functionals: Functionals, remember: bool = True) -> Array:
-        values = self.apply_to_kernel_part(functionals)
-        if self.unpenalised is not None and self.unpenalised_weights.any():
-            values += self.unpenalised.columns(functionals) @ self.unpenalised_weights
-        return values
+        return self.apply_to_kernel_part(functionals) + self.apply_to_unpenalised_part(functionals)
+
+    def apply_to_unpenalised_part(self, functionals: Functionals) -> Array:
+        if self.unpenalised is None or not self.unpenalised_weights.any():
+            return np.zeros(len(functionals))
+        return matmul(self.unpenalised.columns(functionals), self.unpenalised_weights)
 
     def apply_to_kernel_part(self, functionals: Functionals) -> Array:
-        support = self.support
-        centres, coef = self.functionals.take(support), self.coef[support]
-        values = np.empty(len(functionals))
-        step = _BLOCK_ENTRIES // max(len(support), 1) + 1
-        for start in range(0, len(values), step):
-            rows = slice(start, start + step)
-            values[rows] = gram_block(self.kernel, functionals.take(rows), centres) @ coef
-        return values
+        return gram_times(self.kernel, functionals, self.functionals, self.terms)
 
     def __repr__(self) -> str:
         return f"<function on {self.kernel!r}, {len(self.support)} of {len(self.coef)} centres in use>"

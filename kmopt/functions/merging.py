@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -29,18 +30,19 @@ def merged(combination: Combination, shared: SharedExpansion | None, has_constan
         return first
     if all(part.kernel == first.kernel for part in parts):
         kernel = first.kernel
-        by_call: dict[bytes, tuple[Functionals, Array]] = {}
+        by_call: dict[bytes, tuple[Functionals, Any]] = {}
         for part, weight in parts.items():
-            before = by_call.get(part.functionals.key, (part.functionals, 0 * part.coef))[1]
-            by_call[part.functionals.key] = (part.functionals, before + weight * part.coef)
+            before = by_call.get(part.functionals.key, (part.functionals, 0.0))[1]
+            by_call[part.functionals.key] = (part.functionals, before + weight * np.array([part.terms, part.coef]))
         calls, coefs = zip(*by_call.values(), strict=True)
-        functionals, coef = Functionals.join([call for call in calls if len(call)]), np.concatenate(coefs)
+        functionals, (terms, coef) = Functionals.join([call for call in calls if len(call)]), np.hstack(coefs)
     elif shared is not None and all(part in shared.weights and weight > 0 for part, weight in parts.items()):
         used = [
             (weight * shared.weights[part]) * part.kernel for part, weight in parts.items() if shared.weights[part]
         ]
         kernel = reduce(add, used) if used else first.kernel
         functionals, coef = first.functionals, shared.coef * bool(used)
+        terms = coef
     else:
         return None
 
@@ -58,6 +60,5 @@ def merged(combination: Combination, shared: SharedExpansion | None, has_constan
         weights = parts[part] * unpenalised.in_frame_of(target, part.unpenalised_weights)
         polynomial[:count] += weights[:count]
         own += [weights[count:]] if unpenalised.basis else []
-    return KnownFunction.fitted(
-        kernel, functionals, coef, target, np.r_[polynomial, np.sum(own, axis=0) if own else []]
-    )
+    weights = np.r_[polynomial, np.sum(own, axis=0) if own else []]
+    return KnownFunction.fitted(kernel, functionals, terms, target, weights).reporting(coef)

@@ -49,9 +49,9 @@ def inner(f: Member, g: Member) -> Any:
         )
     total: Any = 0.0
     for other, factor in known.items():
-        if len(other.support):
+        if other.terms.any():
             # The reproducing property: ⟨f, Σ c_j k(·, x_j)⟩ = Σ c_j f(x_j).
-            coef = factor * Gram(other.kernel, other.functionals).project(other.coef, keep_zeros=True)
+            coef = factor * Gram(other.kernel, other.functionals).project(other.terms, keep_zeros=True)
             for part, weight in first.items():
                 total = total + part.apply_to_kernel_part(other.functionals) @ (weight * coef)
     return total if isinstance(total, cp.Expression) else float(total)
@@ -86,7 +86,7 @@ def kernel_parts(f: Any) -> dict[KernelFunction, float]:
             raise InputError(f"{part!r} is an Expansion, which has no norm; penalise its coef, or use km.Function.")
         if not isinstance(part, KnownFunction) or part.kernel.null_degree is None:
             continue
-        if side_violation(Gram(part.kernel, part.functionals), part.coef) > _SIDE_CONDITION:
+        if side_violation(Gram(part.kernel, part.functionals), part.terms) > _SIDE_CONDITION:
             raise InputError(
                 f"A function on {part.kernel!r} has a norm only if its coef annihilates polynomials "
                 f"up to degree {part.kernel.null_degree}; interpolate its values to get one that does."
@@ -113,9 +113,10 @@ def side_violation(gram: Gram, coef: Any) -> float:
 
 def known_length(weights: dict[Any, float]) -> Length:
     """The norm of a weighted sum of known functions."""
-    parts = [part for part in weights if len(part.support)]
+    used = {part: np.flatnonzero(part.terms) for part in weights}
+    parts = [part for part in weights if len(used[part])]
     if not parts:
         return Length(0.0, 0.0)
-    functionals = Functionals.join([part.functionals.take(part.support) for part in parts])
-    coef = np.concatenate([weights[part] * part.coef[part.support] for part in parts])
+    functionals = Functionals.join([part.functionals.take(used[part]) for part in parts])
+    coef = np.concatenate([weights[part] * part.terms[used[part]] for part in parts])
     return Gram(parts[0].kernel._positive()[0], functionals).length(coef)

@@ -14,6 +14,7 @@ from kmopt.errors import InputError
 from kmopt.kernels.cholesky import pivoted_cholesky
 from kmopt.kernels.jets import Jet
 from kmopt.kernels.operators import INTEGRAL, Operator
+from kmopt.kernels.tiles import for_each_tile
 
 
 @dataclass(frozen=True)
@@ -112,14 +113,23 @@ class Kernel(ABC):
                 f"X has {left.shape[1]} features and Y has {right.shape[1]}; give both the same columns "
                 "(a 1-D array is read as n samples of one feature)."
             )
-        require_memory(3 * len(left) * len(right), f"A {len(left):,} × {len(right):,} kernel matrix on X")
-        with np.errstate(over="ignore", invalid="ignore"):
-            return self._finite(self._matrix(left, right))
+        return self._in_tiles(left, right)
+
+    def _in_tiles(self, X: Array, Y: Array) -> Array:
+        """`_matrix`, with little memory beside the result."""
+        require_memory(len(X) * len(Y), f"A {len(X):,} × {len(Y):,} kernel matrix on X")
+        matrix = np.empty((len(X), len(Y)))
+
+        def fill(rows: slice, columns: slice) -> None:
+            matrix[rows, columns] = self._finite(self._matrix(X[rows], Y[columns]))
+
+        for_each_tile(len(X), len(Y), X.shape[1], fill)
+        return matrix
 
     def _block(self, left: Operator, right: Operator) -> Array:
         """Apply `left` to the first argument and `right` to the second."""
         if not (left.order or right.order):
-            return self(left.points, right.points)
+            return self._in_tiles(left.points, right.points)
         self._require_smoothness(left.order + right.order)
         require_memory(30 * len(left.points) * len(right.points), "A kernel matrix of derivatives or integrals")
         with np.errstate(over="ignore", invalid="ignore"):

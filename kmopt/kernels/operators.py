@@ -29,6 +29,9 @@ class Operator:
     def widths(self) -> Array:
         return self.upper - self.points
 
+    def take(self, rows: slice) -> "Operator":
+        return Operator(self.points[rows], self.upper[rows], self.order, self.axis)
+
     def order_along(self, axis: int) -> int:
         return self.order if self.order == INTEGRAL or axis == self.axis else 0
 

@@ -5,12 +5,12 @@ from abc import abstractmethod
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import erfc, eval_hermite, xlogy
 
 from kmopt.arrays import Array, as_scalar
 from kmopt.errors import InputError
 from kmopt.kernels.base import Kernel, Pieces
+from kmopt.kernels.distances import decayed, squared_distances
 from kmopt.kernels.intervals import Line
 from kmopt.kernels.jets import Jet, power_derivative, sum_over_features
 from kmopt.kernels.operators import Operator
@@ -25,11 +25,10 @@ class Radial(Kernel):
 
     @abstractmethod
     def _profile(self, squared: Array, features: int) -> Array:
-        """φ at the squared distances."""
+        """φ at the squared distances, which it may overwrite."""
 
     def _matrix(self, X: Array, Y: Array) -> Array:
-        # From differences: ‖s‖² + ‖t‖² − 2 s·t loses every digit on timestamps.
-        return self._profile(cdist(X, Y, "sqeuclidean"), X.shape[1])
+        return self._profile(squared_distances(X, Y), X.shape[1])
 
     def _diagonal(self, X: Array) -> Array:
         return self._profile(np.zeros(len(X)), X.shape[1])
@@ -39,7 +38,7 @@ class Radial(Kernel):
         raise NotImplementedError
 
     def _jet(self, left: Operator, right: Operator) -> Jet:
-        squared = cdist(left.points, right.points, "sqeuclidean")
+        squared = squared_distances(left.points, right.points)
         return sum_over_features(lambda s, t: (s - t) * (s - t), squared, left, right).into(
             self._profile_derivative
         )
@@ -90,8 +89,11 @@ class Gaussian(WithBandwidth, Radial):
         elif bandwidth is not None:
             super().__init__(bandwidth)
 
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        return self._profile(squared_distances(X, Y, self.bandwidth), X.shape[1])
+
     def _profile(self, squared: Array, features: int) -> Array:
-        return np.exp(squared / -self.bandwidth)
+        return decayed(squared, self.bandwidth)
 
     def _profile_derivative(self, squared: Array, order: int) -> Array:
         return np.exp(squared / -self.bandwidth) / (-self.bandwidth) ** order
@@ -116,7 +118,7 @@ class Laplacian(WithBandwidth, Radial):
     """exp(−r/b)."""
 
     def _profile(self, squared: Array, features: int) -> Array:
-        return np.exp(np.sqrt(squared) / -self.bandwidth)
+        return decayed(np.sqrt(squared), self.bandwidth)
 
     def _line(self, features: int) -> Line | None:
         b = self.bandwidth

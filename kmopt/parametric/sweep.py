@@ -7,11 +7,12 @@ from typing import Any
 
 import cvxpy as cp
 
-from kmopt import refinement, routes
+from kmopt import refinement
 from kmopt.arrays import Array, as_numbers
 from kmopt.errors import InputError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
+from kmopt.settings import Settings
 from kmopt.solution import Solution
 from kmopt.solvers.backends import backend_named
 from kmopt.solvers.session import Session
@@ -37,7 +38,7 @@ def sweep(
     checked = [_admissible(parameter, value, index) for index, value in enumerate(values)]
     own = {name: value for name, value in arguments.items() if name in _SOLVE_ARGUMENTS}
     options = {name: value for name, value in arguments.items() if name not in own}
-    settings = routes.Settings(solver, options=options, **own)
+    settings = Settings(solver, options=options, **own)
     if strategy == "warm" and solver is not None and not backend_named(solver).reuses_iterates:
         warnings.warn(
             f"{solver} cannot start from an earlier solution, so this warm sweep only reuses the compilation; "

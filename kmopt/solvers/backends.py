@@ -127,7 +127,7 @@ def _supports(name: str, need: str) -> bool:
 
 
 def can_take(name: str, form: Form) -> bool:
-    return form.piecewise if name == NATIVE else all(_supports(name, need) for need in needs(form))
+    return form.separable if name == NATIVE else all(_supports(name, need) for need in needs(form))
 
 
 def require_capable(backend: Backend, form: Form) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 
 import cvxpy as cp
 
+from kmopt.deadline import Deadline
 from kmopt.errors import InputError
 from kmopt.forms.coefficients import Coefficients, same_matrices
 from kmopt.forms.form import Form, Iterate
 from kmopt.forms.models import dual_model, primal_model
 from kmopt.forms.scaling import Balanced, Units
 from kmopt.solvers.backends import Backend
-from kmopt.solvers.deadline import Deadline
 
 PRIMAL, DUAL = "primal", "dual"
 

@@ -1,0 +1,40 @@
+"""Squared distances and their exponentials, by the fastest method that keeps their digits."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from kmopt.arrays import Array
+
+_WORTH_COMPILED = 50_000
+_MANY_FEATURES = 48
+# Inner products lose digits in proportion to the squared lengths, measured in bandwidths.
+_LONGEST = 8.0
+
+
+def squared_distances(X: Array, Y: Array, bandwidth: float = 0.0) -> Array:
+    """From differences, since ‖s‖² + ‖t‖² − 2 s·t loses every digit on timestamps.
+
+    With many features that form is far quicker, and is used if its error is small next to `bandwidth`.
+    """
+    if X.shape[1] >= _MANY_FEATURES and bandwidth and min(len(X), len(Y)) > 8:
+        left, right = X - (mean := Y.mean(axis=0)), Y - mean
+        lengths = [np.einsum("ij,ij->i", Z, Z) for Z in (left, right)]
+        if max(length.max() for length in lengths) <= _LONGEST * bandwidth:
+            distances = (-2 * left) @ right.T
+            distances += np.add.outer(*lengths)
+            return np.maximum(distances, 0, out=distances)
+    if len(X) * len(Y) < _WORTH_COMPILED:
+        return cdist(X, Y, "sqeuclidean")
+    from kmopt.kernels import compiled
+
+    return compiled.squared_distances(np.array(X, order="C"), np.array(Y.T, order="C"))
+
+
+def decayed(values: Array, scale: float) -> Array:
+    """exp(−values/scale) for nonnegative values, which it may overwrite."""
+    if values.size < _WORTH_COMPILED or not 1e-300 < scale < 1e300:
+        return np.exp(values / -scale)
+    from kmopt.kernels import compiled
+
+    compiled.decay(flat := values.reshape(-1), 1 / scale)
+    return flat.reshape(values.shape)

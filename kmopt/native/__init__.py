@@ -1,0 +1,1 @@
+"""kmopt's own methods for separable forms."""

@@ -1,0 +1,154 @@
+"""The exact optimum from a guess, which is optimal for some other data. A homotopy moves those to the true ones."""
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from kmopt.arrays import EPS, Array, Indices, Mask, ratio
+from kmopt.forms.rows import Rows
+from kmopt.native.coupling import Coupling
+from kmopt.native.homotopy import Homotopy, Velocity
+from kmopt.native.polylines import fixed_alphas, nearest_pieces, ranges, sloped_errors
+from kmopt.native.program import Program, State
+from kmopt.native.watch import Watch
+
+LEAST_DAMPING, _MOST_DAMPING = 2e-14, 1e-6
+_PASSES = 12
+
+
+class ActiveSet:
+    """A point with a piece for each pair. `s` and `beta` are a guess at those of the optimum."""
+
+    def __init__(
+        self,
+        program: Program,
+        alpha: Array,
+        u: Array,
+        s: Array,
+        beta: Array | None = None,
+        pieces: Indices | None = None,
+    ) -> None:
+        self.program, self.coupling = program, Coupling(program)
+        rows, self._count = self.coupling.rows, len(self.coupling.rows)
+        self.lines = lines = Rows.join([program.rows.take(rows), program.own])
+        self._all = np.arange(len(lines))
+        multipliers = np.r_[alpha[rows], program.beta(alpha) if beta is None else beta]
+        error = np.r_[s[rows], u] - lines.centre
+        guessed = pieces is None
+        self.homotopy = Homotopy(
+            self.coupling, lines, nearest_pieces(lines, multipliers, error) if pieces is None else pieces
+        )
+        self._ranges, self._fixed = np.array(ranges(lines, self.homotopy.exists)), fixed_alphas(lines)
+        # Starting strictly inside the pieces, at random depths, keeps corners from being reached together.
+        low, high = self._range()
+        depth = 1e-9 * guessed * (0.1 + 0.9 * (self._all * 0.6180339887498949 % 1))
+        depth *= np.minimum(
+            high - low, np.where(self.free, np.abs(lines.clip(multipliers)).max(initial=0) or 1.0, 1.0)
+        )
+        self.here = np.clip(np.where(self.free, multipliers, error), low + depth, high - depth)
+        self._place()
+        self.w = program.curvature.at(self.alpha)
+
+    @property
+    def pieces(self) -> Indices:
+        return self.homotopy.pieces
+
+    @property
+    def free(self) -> Mask:
+        return self.pieces % 2 == 1
+
+    @property
+    def state(self) -> State:
+        return State(self.alpha, self.u, self.w)
+
+    def _range(self) -> Array:
+        return self._ranges[:, self.pieces, self._all]
+
+    def _place(self) -> None:
+        """Put each pair on its piece, at its moving coordinate."""
+        free, count, coupling = self.free, self._count, self.coupling
+        self._multipliers = np.where(free, self.here, self._fixed[self.pieces, self._all])
+        self._errors = np.where(free, sloped_errors(self.lines, self._multipliers, self.pieces), self.here)
+        self.u = self.program.own.centre + self._errors[count:]
+        self.alpha = np.empty(len(self.program.rows))
+        self.alpha[coupling.rows] = self._multipliers[:count]
+        self.alpha[coupling.folded] = coupling.folded_alpha(self.u, self.program.rows.centre[coupling.folded])
+
+    def _measured(self) -> tuple[Array, Array]:
+        """The rows' true s − centre, and the true β."""
+        program, rows = self.program, self.coupling.rows
+        return (program.s(self.state) - program.rows.centre)[rows] if len(rows) else np.zeros(0), program.beta(
+            self.alpha
+        )
+
+    def slack(self) -> tuple[Array, Array, Array]:
+        """The rounding in s and in β, and the overshoots that it explains, as `Homotopy.follow` takes them."""
+        program, coupling = self.program, self.coupling
+        noise = program.noise(self.state)
+        sizes = np.abs(self.alpha)
+        sizes[coupling.folded] += coupling.weights * noise[coupling.folded] / EPS
+        noise, beta_noise = noise[coupling.rows], program.beta_noise(sizes)
+        span = self.lines.upper - self.lines.lower
+        in_alpha = np.minimum(np.abs(self._multipliers).max(initial=0), span) * EPS
+        in_alpha[self._count :] = np.maximum(in_alpha[self._count :], beta_noise / 8)
+        in_u = EPS * np.full(len(self.u), np.abs(self.u).max(initial=0))
+        return noise, beta_noise, 8 * np.array([np.r_[noise, in_u], in_alpha])
+
+    def solve(self, watch: Watch, turns: float = np.inf) -> bool:
+        """Refine until only rounding is left. False if the turns or the time ran out on the way."""
+        homotopy, rows, steps = self.homotopy, self._count, count()
+        best, least, before = None, np.inf, np.inf
+        for number in range(_PASSES):
+            error, beta = self._measured()
+            if number:
+                # Whatever room a pair has on its piece absorbs its defect.
+                absorbs = np.r_[~self.free[:rows], (self.free & (self.lines.softness == 0))[rows:]]
+                self.here = np.where(absorbs, np.clip(np.r_[error, beta], *self._range()), self.here)
+                self._place()
+            defect, imbalance = error - self._errors[:rows], beta - self._multipliers[rows:]
+            noise, beta_noise, slack = self.slack()
+            worst = max(
+                ratio(np.abs(defect).max(initial=0), noise.max(initial=0)),
+                ratio(np.abs(imbalance).max(initial=0), beta_noise.max(initial=0)),
+            )
+            if number:
+                stalled = worst > least / 2 and (homotopy.damping == LEAST_DAMPING or worst < 30)
+                if worst < least:
+                    best, least = (self.here, self.pieces.copy(), self.w), worst
+                if worst <= 2 or stalled:
+                    break
+            # Large defects with little damping give steps whose rounding hides which corner comes first.
+            if worst > before / 1e3 or not number:
+                most = homotopy.damping / 1e3 if number else _MOST_DAMPING
+                homotopy.damp(max(min(most, _MOST_DAMPING * EPS * worst), LEAST_DAMPING))
+            before, zero = worst, np.zeros(len(self.lines))
+            moving = replace(self.lines, centre=np.r_[-defect, zero[rows:]], width=zero, lower=zero, upper=zero)
+            change, time = homotopy.follow(
+                self.here, Velocity(moving, imbalance), slack, lambda: watch.step() and next(steps) < turns
+            )
+            self.advance(change)
+            if time < 1:
+                break
+        if best is None:
+            return False
+        if best[0] is not self.here:
+            self.here, homotopy.pieces, self.w = best
+            homotopy.damping = 0.0
+            self._place()
+        return True
+
+    def advance(self, change: Array) -> None:
+        """Take x's change, now that the pieces have changed. The pairs off the system are measured afterwards."""
+        rows, lines, coupling = self._count, self.lines, self.coupling
+        lifted = np.zeros(len(self.alpha))
+        lifted[coupling.rows] = change[:rows]
+        self.w = self.w + self.program.curvature.lift(lifted)
+        error = self.u + change[rows:] - lines.centre[rows:]
+        beta = ratio((self.pieces[rows:] - 2) * lines.width[rows:] - error, lines.softness[rows:])
+        here = np.r_[
+            self._multipliers[:rows] + change[:rows],
+            np.where(self.free[rows:], np.where(lines.softness[rows:] > 0, beta, 0), error),
+        ]
+        self.here = np.clip(here, *self._range())
+        self._place()

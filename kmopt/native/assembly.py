@@ -1,0 +1,180 @@
+"""From a separable form at given kernel weights to a program, and back to an iterate."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+
+import numpy as np
+
+from kmopt.arrays import Array, Indices, require_memory
+from kmopt.blas import matmul
+from kmopt.forms.affine import Sparse
+from kmopt.forms.form import Component, Form, Iterate, Role
+from kmopt.forms.rows import Rows
+from kmopt.functions.gram import SMALL
+from kmopt.kernels.cholesky import Factor
+from kmopt.native.curvature import Curvature, Dense, Factored, OnDemand, Term
+from kmopt.native.program import Program, State
+from kmopt.native.watch import Watch
+
+_MOST_STORED = 3_000
+_MOST_LAYERS = 3
+
+
+class Storage(Enum):
+    FACTOR = "a pivoted Cholesky factor of the Gram matrix"
+    MATRIX = "the dense Gram matrix"
+    ON_DEMAND = "blocks of the Gram matrix, computed on demand"
+
+
+def storage_for(form: Form, watch: Watch) -> Storage:
+    count, grams = len(form.rows), [c.gram for c in form.components if c.role is not Role.FREE]
+    if count > SMALL or not grams:
+        affordable, rank = max(250, 2 * np.sqrt(count)), 0.0
+        for gram in grams:
+            rank += gram.likely_rank if len(gram) > SMALL else len(gram)
+            if rank > min(affordable, count / 3) or not watch.holds(2 * count * rank):
+                break
+        else:
+            return Storage.FACTOR
+    entries = sum(len(gram) ** 2 for gram in set(grams)) + 2 * count**2
+    return Storage.MATRIX if count <= _MOST_STORED and watch.holds(entries) else Storage.ON_DEMAND
+
+
+def _rows_of(B: Sparse, L: Array, weight: float) -> Array:
+    """weight · B L, in the order of L if B only scales it."""
+    if (
+        B.shape[0] == len(L)
+        and np.array_equal(B.indptr, np.arange(len(L) + 1))
+        and np.array_equal(B.indices, B.indptr[:-1])
+    ):
+        return L * (weight * B.data)[:, None]
+    return (weight * B) @ L
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """`factors` replace the Gram matrices by approximations."""
+
+    form: Form
+    storage: Storage
+    factors: tuple[Factor, ...] | None = None
+
+    @cached_property
+    def main(self) -> Indices:
+        """The rows that are no column's own."""
+        kept = np.ones(len(self.form.rows), dtype=bool)
+        kept[self.form.own[self.form.own >= 0]] = False
+        return np.flatnonzero(kept)
+
+    @cached_property
+    def maps(self) -> list[Sparse]:
+        return [c.B if len(self.main) == c.B.shape[0] else c.B[self.main] for c in self.form.components]
+
+    def _L(self, m: int) -> Array:
+        return (self.factors[m] if self.factors else self.form.components[m].gram.factor).columns
+
+    def values(self, m: int, coef: Array) -> Array:
+        """K coef for one component, by the same means as the program."""
+        if self.storage is Storage.FACTOR:
+            return matmul(self._L(m), matmul(coef, self._L(m)))
+        return self.form.components[m].gram.values(coef)
+
+    @cached_property
+    def _linear_part(self) -> tuple[Array, Array, Rows, Rows]:
+        """A function that nothing penalises is just more columns."""
+        form, free = self.form, self.form.with_role(Role.FREE)
+        A, cost = form.design.dense(self.main), form.cost
+        if free:
+            A = np.hstack([A, *(self.maps[m] @ self._L(m) for m in free)])
+            cost = np.concatenate([cost, *(form.components[m].cost @ self._L(m) for m in free)])
+        return A, cost, *self.split(form.rows, len(cost))
+
+    def split(self, rows: Rows, columns: int) -> tuple[Rows, Rows]:
+        """The main rows, and one for each column."""
+        own = np.r_[self.form.own, np.full(columns - len(self.form.own), -1)]
+        padded = Rows.join([rows.take(own[own >= 0]), Rows.of(0.0, lower=0.0, upper=0.0)])
+        return rows if len(self.main) == len(rows) else rows.take(self.main), padded.take(
+            np.where(own >= 0, np.cumsum(own >= 0) - 1, -1)
+        )
+
+    def _weighted(self, shares: Array) -> list[tuple[int, Component, float]]:
+        pairs = enumerate(zip(self.form.components, shares, strict=True))
+        return [
+            (m, c, c.gain * share) for m, (c, share) in pairs if c.role is not Role.FREE and share and len(c.gram)
+        ]
+
+    def program(self, shares: Array) -> Program:
+        return Program(self._curvature(self._weighted(shares)), *self._linear_part)
+
+    def _curvature(self, weighted: list[tuple[int, Component, float]]) -> Curvature:
+        count = len(self.main)
+        if self.storage is Storage.FACTOR or not weighted:
+            require_memory(
+                2 * count * sum(self._L(m).shape[1] for m, _, _ in weighted), "A factor on the rows of X"
+            )
+            G = [_rows_of(self.maps[m], self._L(m), np.sqrt(weight)) for m, _, weight in weighted]
+            q = [np.sqrt(weight) * matmul(c.cost, self._L(m)) for m, c, weight in weighted]
+            return Factored(
+                G[0] if len(G) == 1 else np.hstack([np.zeros((count, 0)), *G]), np.concatenate([np.zeros(0), *q])
+            )
+        layered = all(np.diff(self.maps[m].indptr).max(initial=0) <= _MOST_LAYERS for m, _, _ in weighted)
+        if self.storage is Storage.MATRIX:
+            _ = [c.gram.matrix for _, c, _ in weighted]
+        h = sum(
+            (weight * (self.maps[m] @ c.gram.values(c.cost)) for m, c, weight in weighted if c.cost.any()),
+            np.zeros(count),
+        )
+        if not layered:
+            require_memory(3 * count**2, f"The Gram matrix on the {count:,} rows from X")
+            products = (
+                weight * (self.maps[m] @ (self.maps[m] @ c.gram.block(np.arange(len(c.gram)))).T)
+                for m, c, weight in weighted
+            )
+            return Dense(sum(products, np.zeros((count, count))), h)
+        lazy = OnDemand(tuple(Term.of(c.gram, self.maps[m], weight) for m, c, weight in weighted), h)
+        return Dense(lazy.matrix, h) if self.storage is Storage.MATRIX else lazy
+
+    def state(self, program: Program, iterate: Iterate) -> State:
+        """With a factor, a solver's own w is kept: it says more about the pieces than its α does."""
+        alpha, free = program.rows.clip(iterate.alpha[self.main]), self.form.with_role(Role.FREE)
+        w = iterate.w if iterate.factors is self.factors else None
+        if w is None or any(
+            len(w[m]) != self._L(m).shape[1] for m in range(len(w)) if self.storage is Storage.FACTOR or m in free
+        ):
+            return State(
+                alpha, np.r_[iterate.u, np.zeros(len(program.cost) - len(iterate.u))], program.curvature.at(alpha)
+            )
+        u = np.concatenate([iterate.u, *(w[m] for m in free)])
+        if self.storage is not Storage.FACTOR:
+            return State(alpha, u, program.curvature.at(alpha))
+        return State(
+            alpha,
+            u,
+            np.concatenate(
+                [np.zeros(0), *(w[m] / np.sqrt(weight) for m, _, weight in self._weighted(iterate.shares))]
+            ),
+        )
+
+    def all_multipliers(self, program: Program, alpha: Array) -> Array:
+        form, multipliers = self.form, np.empty(len(self.form.rows))
+        multipliers[self.main] = alpha
+        multipliers[form.own[form.own >= 0]] = program.own.clip(program.beta(alpha))[: len(form.own)][form.own >= 0]
+        return multipliers
+
+    def iterate(self, program: Program, state: State, shares: Array) -> Iterate:
+        form = self.form
+        iterate = Iterate(self.all_multipliers(program, state.alpha), state.u[: len(form.cost)], None, shares)
+        if self.storage is not Storage.FACTOR and not form.with_role(Role.FREE):
+            return iterate
+        parts = list(
+            iterate.on_factors(form)
+            if self.storage is not Storage.FACTOR
+            else [np.zeros(self._L(m).shape[1]) for m in range(len(shares))]
+        )
+        start, column = 0, len(form.cost)
+        for m in form.with_role(Role.FREE):
+            parts[m] = state.u[column : (column := column + len(parts[m]))]
+        for m, _, weight in self._weighted(shares) if self.storage is Storage.FACTOR else []:
+            parts[m] = np.sqrt(weight) * state.w[start : (start := start + len(parts[m]))]
+        return replace(iterate, w=tuple(parts), factors=self.factors)

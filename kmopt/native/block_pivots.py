@@ -1,0 +1,52 @@
+"""Guess every piece, solve that linear system, and guess again. On a quadratic criterion it is a direct solve."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kmopt.arrays import ratio
+from kmopt.native.newton_systems import NewtonSystems
+from kmopt.native.polylines import nearest_pieces, sloped_errors, snapped
+from kmopt.native.program import Program, State
+from kmopt.native.watch import Watch
+
+_GUESSES, _REFINEMENTS = 12, 8
+
+
+def block_pivots(program: Program, state: State, watch: Watch) -> State:
+    """The result is `exact` if a guess proves itself, and otherwise the start."""
+    rows, count, systems = program.all_rows, len(program.rows), NewtonSystems(program, watch)
+    start, pieces = state, None
+    for _ in range(_GUESSES):
+        multipliers = np.r_[state.alpha, program.beta(state.alpha)]
+        guess = nearest_pieces(rows, multipliers, np.r_[program.s(state), state.u] - rows.centre, clip=False)
+        if pieces is not None and np.array_equal(guess, pieces):
+            return replace(state, alpha=program.rows.clip(state.alpha), exact=True)
+        pieces, free = guess, guess % 2 == 1
+        watch.report("direct solve", free=int(free.sum()))
+        E = free / (rows.softness + 1e-30)
+        fixed = snapped(rows, multipliers, pieces)
+        state, least = program.moved(state, fixed[:count], state.u), np.inf
+        try:
+            solve = systems.factor(E[:count], E[count:])
+            for _ in range(_REFINEMENTS):
+                if not watch.step():
+                    return start
+                beta = program.beta(state.alpha)
+                errors = sloped_errors(rows, np.r_[state.alpha, np.zeros(len(beta))], pieces)
+                defect = (rows.centre + errors - np.r_[program.s(state), state.u]) * free
+                imbalance = beta - np.where(free[count:], E[count:] * defect[count:], fixed[count:])
+                worst = max(
+                    ratio(np.abs(defect[:count]).max(), program.noise(state).max()),
+                    ratio(np.abs(imbalance).max(initial=0), program.beta_noise(state.alpha).max(initial=0)),
+                )
+                if worst <= 4 or worst > least / 2:
+                    break
+                d_alpha, du = solve(defect[:count], imbalance)
+                state, least = (
+                    State(state.alpha + d_alpha, state.u + du, state.w + program.curvature.lift(d_alpha)),
+                    worst,
+                )
+        except FloatingPointError:
+            break
+    return start

@@ -1,0 +1,203 @@
+"""The dual's Hessian H = Σ gain · B K Bᵀ: as a factor, as a dense matrix, or as entries on demand.
+
+Multipliers α add z = H α − h to the rows. A method carries a vector w from which z follows, and
+moves it along with α. With a factor, w is the function itself, which keeps its digits when α is huge.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kmopt.arrays import EPS, Array, Indices
+from kmopt.blas import length, matmul
+from kmopt.forms.affine import Sparse, entry_rows
+from kmopt.functions.gram import Gram
+
+
+class Curvature(ABC):
+    @property
+    @abstractmethod
+    def diagonal(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def origin(self) -> Array:
+        """w at α = 0."""
+
+    @abstractmethod
+    def lift(self, change: Array) -> Array:
+        """The change of w for a change of α."""
+
+    @abstractmethod
+    def rows(self, chosen: Indices) -> Array:
+        """Some rows of H."""
+
+    @abstractmethod
+    def restricted(self, chosen: Indices, alpha: Array, w: Array) -> tuple["Curvature", Array]:
+        """The curvature and w of some rows, while the other multipliers stay as they are."""
+
+    def image(self, w: Array) -> Array:
+        """z."""
+        return w
+
+    def at(self, alpha: Array) -> Array:
+        return self.origin + self.lift(alpha)
+
+    @cached_property
+    def matrix(self) -> Array:
+        return self.rows(np.arange(len(self.diagonal)))
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.sqrt(self.diagonal)
+
+    def noise(self, alpha: Array, w: Array) -> Array:
+        """The rounding in z."""
+        return EPS * (2 * self.sizes * length(self.sizes * alpha) + np.abs(self.origin))
+
+
+@dataclass(frozen=True, eq=False)
+class Factored(Curvature):
+    """H = G Gᵀ, w = Gᵀα − q and z = G w."""
+
+    G: Array
+    q: Array
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return np.einsum("ij,ij->i", self.G, self.G)
+
+    @property
+    def origin(self) -> Array:
+        return -self.q
+
+    def lift(self, change: Array) -> Array:
+        return matmul(change, self.G)
+
+    def image(self, w: Array) -> Array:
+        return matmul(self.G, w)
+
+    def rows(self, chosen: Indices) -> Array:
+        return matmul(self.G[chosen], self.G.T)
+
+    def restricted(self, chosen: Indices, alpha: Array, w: Array) -> tuple["Factored", Array]:
+        G = self.G[chosen]
+        return Factored(G, matmul(alpha[chosen], G) - w), w
+
+    def noise(self, alpha: Array, w: Array) -> Array:
+        return EPS * self.sizes * length(w)
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Curvature):
+    """w = z."""
+
+    H: Array
+    h: Array
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return np.maximum(self.H.diagonal(), 0)
+
+    @property
+    def origin(self) -> Array:
+        return -self.h
+
+    @property
+    def matrix(self) -> Array:
+        return self.H
+
+    def lift(self, change: Array) -> Array:
+        moved = np.flatnonzero(change)
+        return matmul(change[moved], self.H[moved]) if 6 * len(moved) < len(change) else matmul(self.H, change)
+
+    def rows(self, chosen: Indices) -> Array:
+        return self.H[chosen]
+
+    def restricted(self, chosen: Indices, alpha: Array, w: Array) -> tuple["Dense", Array]:
+        H = self.H[chosen].take(chosen, axis=1)
+        return Dense(H, matmul(H, alpha[chosen]) - w[chosen]), w[chosen]
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """B K Bᵀ, where row i of B holds factors[:, i] at the functionals places[:, i]."""
+
+    gram: Gram
+    places: Indices
+    factors: Array
+
+    @classmethod
+    def of(cls, gram: Gram, B: Sparse, weight: float) -> "Term":
+        row = entry_rows(B)
+        layer = np.arange(B.nnz) - B.indptr[row]
+        places = np.zeros((layer.max(initial=0) + 1, B.shape[0]), dtype=np.intp)
+        factors = np.zeros(places.shape)
+        places[layer, row], factors[layer, row] = B.indices, np.sqrt(weight) * B.data
+        return cls(gram, places, factors)
+
+    def take(self, rows: Indices) -> "Term":
+        return Term(self.gram, self.places[:, rows], self.factors[:, rows])
+
+    def times(self, alpha: Array) -> Array:
+        coef = np.bincount(self.places.ravel(), (self.factors * alpha).ravel(), len(self.gram))
+        if self.places.size >= len(self.gram):
+            return np.sum(self.factors * self.gram.values(coef)[self.places], axis=0)
+        return np.sum(
+            self.factors * self.gram.values_at(self.places.ravel(), coef).reshape(self.places.shape), axis=0
+        )
+
+    def add_rows(self, chosen: Indices, total: Array | None) -> Array:
+        shape = (len(chosen), self.places.shape[1])
+        for left, left_factors in zip(self.places[:, chosen], self.factors[:, chosen], strict=True):
+            for right, right_factors in zip(self.places, self.factors, strict=True):
+                i, j = np.flatnonzero(left_factors), np.flatnonzero(right_factors)
+                block = self.gram.block(left[i], right[j])
+                block *= left_factors[i, None]
+                block *= right_factors[j]
+                if block.shape != shape:
+                    total = np.zeros(shape) if total is None else total
+                    total[np.ix_(i, j)] += block
+                else:
+                    total = block if total is None else np.add(total, block, out=total)
+        assert total is not None
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class OnDemand(Curvature):
+    """w = z. Its `diagonal` is exact for rows on one functional, and an upper bound for others."""
+
+    terms: tuple[Term, ...]
+    h: Array
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return (
+            sum(np.sum(np.abs(t.factors) * np.sqrt(t.gram.diagonal)[t.places], axis=0) ** 2 for t in self.terms)
+            + 0 * self.h
+        )
+
+    @property
+    def origin(self) -> Array:
+        return -self.h
+
+    def lift(self, change: Array) -> Array:
+        return sum((term.times(change) for term in self.terms), np.zeros(len(change)))
+
+    def rows(self, chosen: Indices) -> Array:
+        total = None
+        for term in self.terms:
+            total = term.add_rows(chosen, total)
+        assert total is not None
+        return total
+
+    def restricted(self, chosen: Indices, alpha: Array, w: Array) -> tuple["OnDemand", Array]:
+        """Its origin is not known, since that would take a product; `dense` does not need it."""
+        return replace(self, terms=tuple(term.take(chosen) for term in self.terms), h=self.h[chosen]), w[chosen]
+
+    def dense(self, alpha: Array, w: Array) -> Dense:
+        H = self.rows(np.arange(len(alpha)))
+        return Dense(H, matmul(H, alpha) - w)

@@ -1,0 +1,115 @@
+"""Solving a separable form natively, from cold or from a guess."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import EPS
+from kmopt.forms.form import Form, Iterate, Role
+from kmopt.forms.scaling import Balanced
+from kmopt.native.assembly import Assembly, Storage, storage_for
+from kmopt.native.kernel_weights import Fit, best_shares
+from kmopt.native.logistic import solve_smooth
+from kmopt.native.methods import method_for
+from kmopt.native.watch import Watch
+from kmopt.native.working_sets import settle
+
+# A slope this many times the largest multiplier makes a kink act as a wall.
+_STEEP = 1e4
+_MOST_COLUMNS, _SPARSE = 1_000, 0.02
+
+
+def suits(form: Form) -> bool:
+    """Whether dense linear algebra is a fair choice. A large sparse A is better left to a general solver."""
+    rows, columns = form.design.shape
+    entries = form.design.thin.nnz + form.design.full.size
+    return (
+        form.separable
+        and (columns <= _MOST_COLUMNS or entries > _SPARSE * rows * columns)
+        and columns**2 * rows < 1e13
+    )
+
+
+def describe(form: Form, watch: Watch) -> str:
+    """What a cold solve does, and why."""
+    assembly = Assembly(form, storage := storage_for(form, watch))
+    rows, own = assembly.split(form.rows, len(form.cost))
+    curved, steps = bool(form.with_role(Role.SQUARED, Role.SHARED)), []
+    if form.with_role(Role.SHARED):
+        steps.append("Newton steps on the kernel weights")
+    if rows.logistic.any():
+        steps.append("Newton steps on the logistic loss")
+        rows = replace(
+            rows,
+            lower=np.where(rows.logistic, -np.inf, rows.lower),
+            upper=np.where(rows.logistic, np.inf, rows.upper),
+        )
+    steps.append(method_for(rows, own, bool(form.cost.any()), curved, storage is Storage.FACTOR).value)
+    reasons = {
+        Storage.FACTOR: "whose numerical rank is low",
+        Storage.MATRIX: f"since {len(rows):,} rows make it small",
+        Storage.ON_DEMAND: f"since {len(rows):,} rows make it large and its rank is not low",
+    }
+    return ", each by ".join(steps) + (f". It uses {storage.value}, {reasons[storage]}" if curved else "")
+
+
+def solve(
+    balanced: Balanced, start: Iterate | None, watch: Watch, storage: Storage | None = None, rank: int | None = None
+) -> tuple[Iterate, str]:
+    """The optimum or the best point reached, and a status of cvxpy's. With `rank`, that of an approximation."""
+    form = balanced.form
+    factors = None if rank is None else tuple(c.gram.approximation(rank) for c in form.components)
+    assembly = Assembly(form, Storage.FACTOR if factors else storage or storage_for(form, watch), factors or None)
+    guess = start and balanced.convert(start)
+    shares = (guess or Iterate.zero(form)).shares
+    with np.errstate(all="ignore"):
+        program = assembly.program(shares)
+        fit = Fit(
+            assembly, shares, program, *solve_smooth(program, guess and assembly.state(program, guess), watch)
+        )
+        return _completed(balanced, fit, watch)
+
+
+def finish(balanced: Balanced, guess: Iterate, watch: Watch) -> Iterate | None:
+    """The exact optimum near another solver's answer, with exact zeros; None if it is out of reach."""
+    if not suits(balanced.form):
+        return None
+    if not balanced.form.piecewise:
+        iterate, status = solve(balanced, guess, watch, Storage.FACTOR)
+        return iterate if status == cp.OPTIMAL else None
+    assembly, guess = Assembly(balanced.form, Storage.FACTOR), balanced.convert(guess)
+    with np.errstate(all="ignore"):
+        program, own = assembly.program(guess.shares), balanced.form.own
+        beta = np.zeros(len(program.cost))
+        beta[: len(own)] = np.where(own >= 0, guess.alpha[own], 0)
+        state = settle(program, assembly.state(program, guess), watch, beta, patient=True)
+        return (
+            _completed(balanced, Fit(assembly, guess.shares, program, state, cp.OPTIMAL), watch)[0]
+            if state.exact
+            else None
+        )
+
+
+def _completed(balanced: Balanced, fit: Fit, watch: Watch) -> tuple[Iterate, str]:
+    if len(fit.shared) > 1 and fit.status.startswith("optimal"):
+        fit = best_shares(fit, watch)
+    if fit.state.exact:
+        fit = _off_the_walls(fit, watch)
+    status = cp.USER_LIMIT if watch.deadline.passed and len(fit.shared) > 1 else fit.status
+    return balanced.restore(fit.assembly.iterate(fit.program, fit.state, fit.shares)), status
+
+
+def _off_the_walls(fit: Fit, watch: Watch) -> Fit:
+    """At a huge C, rounding in f times C can outweigh the optimum; so keep just inside the flat side."""
+    program, rows, alpha = fit.program, fit.program.rows, fit.state.alpha
+    slopes = np.maximum(-rows.lower, rows.upper)
+    steep = (rows.softness == 0) & np.isfinite(slopes) & (slopes > _STEEP * np.abs(alpha).max(initial=0))
+    if not (steep & (alpha != 0)).any() or rows.logistic.any():
+        return fit
+    sizes = program.curvature.sizes
+    margin = 8 * steep * (program.noise(fit.state) + EPS * sizes * (sizes @ np.abs(alpha)))
+    side = (rows.lower == 0).astype(float) - (rows.upper == 0)
+    moved = replace(rows, centre=rows.centre + side * margin, width=np.maximum(rows.width - margin, 0))
+    state = settle(replace(program, rows=moved), fit.state, watch, patient=True)
+    return replace(fit, state=state) if state.exact else fit

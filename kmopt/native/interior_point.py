@@ -1,0 +1,195 @@
+"""A primal-dual interior-point method, with Mehrotra's predictor and corrector.
+
+Each multiplier, of a row or of a column's own row, is one bounded variable, or α⁺ − α⁻ if its row
+has a flat middle. Arrays are indexed by (bound, part, row). A bound that does not exist has price 0.
+"""
+
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import Array, ratio
+from kmopt.blas import matmul
+from kmopt.forms.rows import Rows
+from kmopt.native.newton_systems import NewtonSystems, Solve
+from kmopt.native.program import Program, State
+from kmopt.native.watch import Watch
+
+_STEPS = 80
+_SIDES = np.array([1.0, -1.0])[:, None, None]
+_DIVERGENT = 1e13
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`status` is cvxpy's. `beta` holds the own rows' multipliers."""
+
+    state: State
+    beta: Array
+    status: str
+
+
+@dataclass(frozen=True)
+class _Step:
+    parts: Array
+    prices: Array
+    u: Array
+    alpha: Array
+
+
+class _Barrier:
+    """The parts a, their distances to their bounds, and those bounds' prices. A part's α is a, with its sign."""
+
+    def __init__(self, rows: Rows) -> None:
+        split = (rows.width > 0) & (rows.lower < 0) & (rows.upper > 0)
+        low, high = [np.where(split, 0, rows.lower)], [rows.upper]
+        slopes = [np.where(rows.upper > 0, rows.width, -rows.width)]
+        if split.any():
+            low, high, slopes = (
+                [*low, np.where(split, rows.lower, 0)],
+                [*high, 0 * rows.width],
+                [*slopes, -rows.width],
+            )
+        bounds = np.array([low, high])
+        self.slopes, self.live = np.array(slopes), bounds[0] < bounds[1]
+        self.present = np.isfinite(bounds) & self.live
+        self.count = max(int(self.present.sum()), 1)
+        bounds[~self.present] = 0
+        both = self.present.all(axis=0)
+        reach = np.median((bounds[1] - bounds[0])[both]) / 2 if both.any() else 1.0
+        self.a = np.where(
+            both, bounds.mean(axis=0), bounds.sum(axis=0) + reach * (self.present[0] * 1.0 - self.present[1])
+        )
+        self.distances = np.where(self.present, _SIDES * (self.a - bounds), 1.0)
+        self.prices = np.zeros(bounds.shape)
+
+    def start_prices(self, slope: Array) -> None:
+        """Prices that balance these slopes where they can, and are alike in their products with the distances."""
+        wanted = np.maximum(_SIDES * (slope + self.slopes), 0) * self.present
+        product = (wanted * self.distances).sum() / self.count or 1.0
+        self.prices = (wanted + product / self.distances) * self.present
+
+    @property
+    def gap(self) -> float:
+        return float(matmul(self.distances.ravel(), self.prices.ravel()))
+
+    def longest(self, step: _Step) -> float:
+        shrinking = max(
+            (-_SIDES * self.present * step.parts / self.distances).max(),
+            (-step.prices / (self.prices + ~self.present)).max(),
+        )
+        return 1 / shrinking if shrinking > 0 else np.inf
+
+
+def interior_point(program: Program, watch: Watch, accuracy: float = 1e-9) -> Outcome:
+    """Stop at that relative gap, or when the steps no longer help. The status says why."""
+    method = _InteriorPoint(program, watch)
+    best, least, status = (method.state, method.beta), np.inf, cp.OPTIMAL_INACCURATE
+    idle = 0
+    for _ in range(_STEPS):
+        gap, residual = method.measure()
+        watch.report("interior point", gap=gap, residual=residual)
+        progress = method.barrier.gap + method.absolute_residual
+        idle = 0 if progress < 0.9 * least else idle + 1
+        if progress < least or not idle:
+            best, least = (method.state, method.beta), progress
+        if max(gap, residual) <= accuracy:
+            return Outcome(method.state, method.beta, cp.OPTIMAL)
+        if verdict := method.diverged():
+            return Outcome(*best, verdict)
+        if not watch.step():
+            return Outcome(*best, cp.USER_LIMIT)
+        if idle > (2 if gap < 1e-6 else 12) or not np.isfinite(progress):
+            break
+        try:
+            method.step()
+        except FloatingPointError:
+            break
+    return Outcome(*best, method.diverged(1e-6) or status)
+
+
+class _InteriorPoint:
+    def __init__(self, program: Program, watch: Watch) -> None:
+        self.program, self.rows, self.count = program, program.all_rows, len(program.rows)
+        self.systems, self.barrier = NewtonSystems(program, watch), _Barrier(program.all_rows)
+        alpha = self.barrier.a.sum(axis=0)[: self.count]
+        self.state = State(alpha, program.own.centre.copy(), program.curvature.at(alpha))
+        self._h = -program.curvature.image(program.curvature.origin)
+        self._evaluate()
+        self.barrier.start_prices(self.slope)
+        self._first = (np.abs(self.barrier.a).max(initial=0) or 1.0, np.abs(self.slope).max(initial=0) or 1.0)
+
+    @property
+    def beta(self) -> Array:
+        return self.barrier.a[:, self.count :].sum(axis=0)
+
+    def _evaluate(self) -> None:
+        program, state, rows = self.program, self.state, self.rows
+        self.multipliers, self.z = self.barrier.a.sum(axis=0), program.curvature.image(state.w)
+        self.slope = (
+            np.r_[self.z + matmul(program.A, state.u), state.u] - rows.centre + rows.softness * self.multipliers
+        )
+        self.imbalance = program.beta(state.alpha) - self.multipliers[self.count :]
+
+    def measure(self) -> tuple[float, float]:
+        """The gap, and what the residuals could add to it, both relative to the value."""
+        barrier, state = self.barrier, self.state
+        residual = (self.slope + barrier.slopes - barrier.prices[0] + barrier.prices[1]) * barrier.live
+        value = self.rows.dual_terms(self.multipliers).sum() - matmul(state.alpha, self.z - self._h) / 2
+        sizes = np.abs(barrier.a)
+        self.absolute_residual = float(matmul(np.abs(residual).ravel(), (sizes + sizes.mean()).ravel()))
+        self.absolute_residual += float(np.abs(self.imbalance).sum() * (np.abs(state.u).max(initial=0) + 1))
+        scale = abs(value) + 1e-6 * self._first[0] * self._first[1] * (abs(value) < barrier.gap < 1e-9)
+        return float(ratio(barrier.gap, scale)), float(ratio(self.absolute_residual, scale))
+
+    def diverged(self, fraction: float = 1.0) -> str | None:
+        """Multipliers that grow without limit show infeasibility, and variables that do an unbounded objective."""
+        if np.abs(self.multipliers).max() > fraction * _DIVERGENT * self._first[0]:
+            return cp.INFEASIBLE
+        return cp.UNBOUNDED if np.abs(self.slope).max() > fraction * _DIVERGENT * self._first[1] else None
+
+    def step(self) -> None:
+        barrier, count = self.barrier, self.count
+        ratios = barrier.prices / barrier.distances
+        freedoms = barrier.live / (ratios[0] + ratios[1] + 1e-30)
+        total = freedoms.sum(axis=0)
+        E, shares = total / (1 + self.rows.softness * total), freedoms / (total + (total == 0))
+        solve = self.systems.factor(E[:count], E[count:])
+
+        def direction(pushes: Array) -> _Step:
+            return self._direction(solve, E, freedoms, shares, ratios, pushes)
+
+        affine = direction(np.zeros(ratios.shape))
+        length, gap = min(barrier.longest(affine), 1.0), barrier.gap
+        products = _SIDES * affine.parts * affine.prices
+        centring = min((1 - length + length**2 * ratio(products.sum(), gap)) ** 3, 1.0) if gap else 0.0
+        step = direction((max(centring, 0) * gap / barrier.count - products) * barrier.present / barrier.distances)
+        length = min((0.995 if centring < 0.1 else 0.98) * barrier.longest(step), 1.0)
+
+        barrier.a += length * step.parts
+        barrier.distances += length * _SIDES * barrier.present * step.parts
+        barrier.prices += length * step.prices
+        state, alpha = self.state, barrier.a[:, :count].sum(axis=0)
+        self.state = State(
+            alpha, state.u + length * step.u, state.w + self.program.curvature.lift(length * step.alpha)
+        )
+        self._evaluate()
+
+    def _direction(
+        self, solve: Solve, E: Array, freedoms: Array, shares: Array, ratios: Array, pushes: Array
+    ) -> _Step:
+        """The Newton step after which each price is its push, less its ratio times the change of its distance."""
+        barrier, count = self.barrier, self.count
+        own = barrier.slopes - pushes[0] + pushes[1]
+        rhs = -self.slope - (shares * own).sum(axis=0)
+        d_alpha, du = solve(rhs[:count], self.imbalance - (E * rhs)[count:])
+        d_beta = np.where(
+            E[count:] > 1, self.imbalance - matmul(d_alpha, self.program.A), E[count:] * (rhs[count:] - du)
+        )
+        parts = shares * np.r_[d_alpha, d_beta]
+        if len(parts) == 2:
+            traded = freedoms[0] * shares[1] * (own[0] - own[1])
+            parts[0] -= traded
+            parts[1] += traded
+        return _Step(parts, pushes - barrier.prices - _SIDES * ratios * parts, du, d_alpha)

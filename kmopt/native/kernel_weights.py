@@ -1,0 +1,133 @@
+"""Multiple kernel learning: minimise, over the simplex, the optimum J(d) of the program with kernel weights d.
+
+J has the gradient −merit, where kernel m's merit is gain · ‖g_m‖²/2 at that program's multipliers.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import EPS, Array
+from kmopt.blas import matmul
+from kmopt.forms.form import Role
+from kmopt.forms.rows import Rows
+from kmopt.native.assembly import Assembly
+from kmopt.native.curvature import Factored
+from kmopt.native.logistic import solve_smooth
+from kmopt.native.newton_systems import NewtonSystems
+from kmopt.native.polylines import is_free
+from kmopt.native.program import Program, State
+from kmopt.native.watch import Watch
+from kmopt.native.working_sets import by_active_set
+
+_STEPS, _HALVINGS = 60, 10
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The optimum at fixed shares."""
+
+    assembly: Assembly
+    shares: Array
+    program: Program
+    state: State
+    status: str
+
+    def at(self, shares: Array, watch: Watch) -> "Fit":
+        program, state = self.assembly.program(shares), self.state
+        start = State(state.alpha, state.u, program.curvature.at(state.alpha))
+        return Fit(self.assembly, shares, program, *solve_smooth(program, start, watch, self.program.s(state)))
+
+    @cached_property
+    def _products(self) -> tuple[Array, Array]:
+        """Each component's merit, and how its weight moves the rows."""
+        assembly = self.assembly
+        alpha = assembly.all_multipliers(self.program, self.state.alpha)
+        merits, moves = np.zeros(len(self.shares)), np.zeros((len(self.shares), len(assembly.main)))
+        for m in assembly.form.with_role(Role.SQUARED, Role.SHARED):
+            component = assembly.form.components[m]
+            values = component.gain * assembly.values(m, pull := component.pull(alpha))
+            merits[m], moves[m] = max(matmul(pull, values) / 2, 0), assembly.maps[m] @ values
+        return merits, moves
+
+    @cached_property
+    def shared(self) -> list[int]:
+        return self.assembly.form.with_role(Role.SHARED)
+
+    @property
+    def merits(self) -> Array:
+        return self._products[0][self.shared]
+
+    @cached_property
+    def value(self) -> float:
+        alpha = self.assembly.all_multipliers(self.program, self.state.alpha)
+        return float(self.assembly.form.rows.dual_terms(alpha).sum() - self.shares @ self._products[0])
+
+    @property
+    def gap(self) -> float:
+        """What other shares could still gain."""
+        return float(self.shares[self.shared] @ (self.merits.max() - self.merits))
+
+    def hessian(self, watch: Watch) -> Array:
+        """J's, from how the free multipliers answer each kernel's move."""
+        program, rows, alpha = self.program, self.program.all_rows, self.state.alpha
+        multipliers = np.r_[alpha, program.own.clip(program.beta(alpha))]
+        free = is_free(rows, multipliers)
+        free[len(alpha) :] &= (rows.softness[len(alpha) :] > 0) | (
+            np.abs(self.state.u - program.own.centre) == program.own.width
+        )
+        E = free / (rows.softness_at(multipliers) + 1e-11 * program.curvature.diagonal.max(initial=1e-20))
+        if not len(chosen := np.flatnonzero(free[: len(alpha)])):
+            return np.zeros((len(self.shared),) * 2)
+        small, part = program.restricted(chosen, self.state)
+        moves = self._products[1][self.shared][:, chosen].T
+        solve = NewtonSystems(small.stored(part), watch).factor(E[chosen], E[len(alpha) :])
+        hessian = matmul(moves.T, solve(moves, np.zeros((len(part.u), len(self.shared))))[0])
+        return (hessian + hessian.T) / 2
+
+
+def best_shares(fit: Fit, watch: Watch) -> Fit:
+    """Newton steps, each halved until J falls, until the gap is rounding."""
+    best = fit
+    for _ in range(_STEPS):
+        noise = 64 * EPS * abs(fit.value)
+        watch.report(
+            "kernel weights",
+            kernels=int(np.count_nonzero(fit.shares[fit.shared])),
+            gap=fit.gap / abs(fit.value or 1),
+        )
+        if fit.gap <= 1e3 * noise or (target := _newton_target(fit, watch)) is None:
+            break
+        for halving in range(_HALVINGS):
+            shares = fit.shares.copy()
+            shares[fit.shared] = target + (1 - 0.5**halving) * (shares[fit.shared] - target)
+            trial = fit.at(shares, watch)
+            if trial.status == cp.USER_LIMIT or (
+                trial.status.startswith("optimal") and trial.value <= fit.value + noise
+            ):
+                break
+        else:
+            break
+        if trial.status == cp.USER_LIMIT:
+            break
+        stalled = trial.gap >= fit.gap / 2 and trial.value >= fit.value - noise
+        fit, best = trial, trial if trial.gap <= max(best.gap, noise) else best
+        if stalled:
+            break
+    return best
+
+
+def _newton_target(fit: Fit, watch: Watch) -> Array | None:
+    """The minimiser, on the simplex, of J's quadratic model."""
+    merits, d = fit.merits, fit.shares[fit.shared]
+    curvatures, axes = np.linalg.eigh(fit.hessian(watch) / merits.max())
+    root = axes * np.sqrt(np.maximum(curvatures, 0))
+    # The weights play the part of multipliers: α ≥ 0 with Σα = 1.
+    gradient = merits / merits.max()
+    rows, free_column = Rows.of(gradient + root @ (root.T @ d), lower=0.0), Rows.of(0.0, lower=0.0, upper=0.0)
+    simplex = Program(Factored(root, np.zeros(len(d))), np.ones((len(d), 1)), np.ones(1), rows, free_column)
+    start = State(d, np.ones(1), root.T @ d)
+    found = by_active_set(simplex, start, rows.centre + 1 - gradient, Watch(watch.deadline), 50 + 10 * len(d))
+    return found.alpha / found.alpha.sum() if found.exact else None

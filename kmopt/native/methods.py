@@ -1,0 +1,116 @@
+"""The methods that solve a program from cold, and which of them suits it."""
+
+from dataclasses import replace
+from enum import Enum
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import Array
+from kmopt.forms.rows import Rows
+from kmopt.native.block_pivots import block_pivots
+from kmopt.native.curvature import Factored
+from kmopt.native.interior_point import interior_point
+from kmopt.native.polylines import is_free
+from kmopt.native.program import Program, State
+from kmopt.native.watch import Watch
+from kmopt.native.working_sets import by_active_set, decompose, settle
+
+# Up to this many rows, a dense factorization is too cheap to avoid.
+DENSE = 1_000
+_MANY_ROWS = 3_000
+_FEW_COLUMNS = 50
+
+
+class Method(Enum):
+    DIRECT = "a direct solve, since the criterion is quadratic"
+    ACTIVE_SET = "the active-set method from zero, since few of the penalised variables should leave it"
+    INTERIOR_POINT = "the interior-point method, then the active-set finish"
+    DECOMPOSITION = (
+        "coordinate descent on working sets, since there are many rows; then the active-set finish, or the "
+        "interior-point method if descent stalls"
+    )
+
+
+def method_for(rows: Rows, own: Rows, has_cost: bool, curved: bool, factored: bool) -> Method:
+    """`curved` says that a norm is penalised, and `factored` that its Gram matrices are used through factors."""
+
+    def plain(part: Rows) -> Array:
+        return (np.isinf(part.lower) & np.isinf(part.upper) & (part.width == 0)) | (part.lower == part.upper)
+
+    if plain(rows).all() and plain(own).all():
+        return Method.DIRECT
+    if not curved:
+        at_rest = plain(rows) & (rows.softness > 0) | rows.hard & (rows.width > 0) | (rows.lower == rows.upper)
+        sparse = np.count_nonzero(~plain(own)) > _FEW_COLUMNS and np.count_nonzero(~at_rest) <= _FEW_COLUMNS
+        return Method.ACTIVE_SET if sparse and not has_cost else Method.INTERIOR_POINT
+    if factored or len(rows) <= DENSE or len(own) > _FEW_COLUMNS:
+        return Method.INTERIOR_POINT
+    return Method.DECOMPOSITION
+
+
+def solve_program(program: Program, start: State | None, watch: Watch, s: Array | None = None) -> tuple[State, str]:
+    """The optimum or the best point reached, and a status of cvxpy's. `s` may improve on the start's own."""
+    curvature = program.curvature
+    factored = isinstance(curvature, Factored)
+    method = method_for(
+        program.rows, program.own, bool(program.cost.any()), bool(curvature.diagonal.any()), factored
+    )
+    state = start or program.zero()
+    fits = factored or watch.holds(3 * len(program.rows) ** 2)
+    if method is Method.DIRECT:
+        state = block_pivots(program.stored(state) if fits else program, state, watch)
+    elif method is Method.DECOMPOSITION:
+        state = decompose(program, state, watch)
+        if not watch.deadline.passed and (not fits or is_promising(program, state)):
+            state = settle(program, state, watch)
+    elif start is not None:
+        state = settle(program, state, watch, s=s)
+    elif method is Method.ACTIVE_SET:
+        # With every residual at zero, the homotopy scales the data up from nothing.
+        at_rest = replace(state, u=program.own.centre)
+        state = by_active_set(program, at_rest, program.rows.centre, watch, 3 * len(program.all_rows), 0 * state.u)
+    if state.exact or watch.deadline.passed or not fits:
+        return (
+            state,
+            cp.OPTIMAL if state.exact else cp.USER_LIMIT if watch.deadline.passed else cp.OPTIMAL_INACCURATE,
+        )
+    return _by_interior_point(program.stored(state), watch)
+
+
+def is_promising(program: Program, state: State) -> bool:
+    """Whether working sets will stay much smaller than the program."""
+    return bool(
+        np.count_nonzero(is_free(program.rows, state.alpha)) < len(program.rows) / 5
+        or len(program.rows) > _MANY_ROWS * 2
+    )
+
+
+def _by_interior_point(program: Program, watch: Watch) -> tuple[State, str]:
+    rough = _truncated(program) if len(program.rows) > _MANY_ROWS else program
+    outcome = interior_point(rough, watch, 1e-8 if rough is program else 1e-5)
+    state = outcome.state
+    if rough is not program:
+        state = replace(state, w=np.r_[state.w, program.curvature.at(state.alpha)[len(state.w) :]])
+    if not outcome.status.startswith("optimal"):
+        return state, outcome.status
+    settled = settle(program, state, watch, outcome.beta, patient=True)
+    return (
+        (settled, cp.OPTIMAL)
+        if settled.exact
+        else (state, cp.USER_LIMIT if watch.deadline.passed else outcome.status)
+    )
+
+
+def _truncated(program: Program) -> Program:
+    """Without a factor's last columns, where bounded multipliers cannot make them matter much."""
+    curvature, rows = program.curvature, program.rows
+    caps = np.maximum(rows.upper, -rows.lower)
+    if not isinstance(curvature, Factored) or not curvature.G.size or (rows.softness > 0).any():
+        return program
+    # Multipliers of random sign move a row by about this much through each column.
+    sample = slice(None, None, len(rows) // 1_000)
+    G, cap = curvature.G[sample], np.median(caps)
+    effects = cap * np.sqrt(len(rows) * np.cumsum(np.mean(G**2, axis=0)[::-1] ** 2)[::-1])
+    rank = max(int(np.count_nonzero(effects > 1e-3 * (np.std(rows.centre) or 1.0))), 1)
+    return replace(program, curvature=Factored(curvature.G[:, :rank], curvature.q[:rank]))

@@ -1,0 +1,137 @@
+"""The linear system of a Newton step:  (H + 1/E) dα + A du = r,  Aᵀdα − F du = t.
+
+E ≥ 0 says how freely each α moves, and 0 holds it. F ≥ 0 says how firmly each u is held.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.sparse.linalg import LinearOperator, gmres
+
+from kmopt.arrays import Array, ratio
+from kmopt.blas import lower_square, matmul
+from kmopt.native.bordered import cholesky_solve
+from kmopt.native.curvature import Factored, OnDemand
+from kmopt.native.program import Program
+from kmopt.native.watch import Watch
+
+Solve = Callable[[Array, Array], tuple[Array, Array]]
+_SHIFTS = 10.0 ** np.arange(-14, 1, 2)
+_FIRMEST = 1e30
+_PRECONDITIONER_RANK = 1_000
+
+
+def _cholesky(fill: Callable[[], Array], diagonal: Array) -> Callable[[Array], Array]:
+    """Of a matrix that may be singular to rounding. A shift only damps a step, whose residual is measured anew."""
+    if not len(diagonal):
+        return lambda rhs: rhs
+    for shift in _SHIFTS:
+        matrix = fill()
+        own = matrix.diagonal() + diagonal
+        np.fill_diagonal(matrix, own * (1 + shift) + shift * (own <= 0))
+        factor, failed = lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
+        if not failed:
+            return partial(cholesky_solve, factor)
+    raise FloatingPointError
+
+
+def _by_row(factors: Array, array: Array) -> Array:
+    return (factors * array.T).T
+
+
+class NewtonSystems:
+    """Factors one program's system for any E and F, in the cheapest way that its curvature allows."""
+
+    def __init__(self, program: Program, watch: Watch) -> None:
+        self.program, self.watch = program, watch
+        curvature, (count, columns) = program.curvature, program.A.shape
+        self._low_rank = isinstance(curvature, Factored) and (
+            curvature.G.shape[1] + columns < count or not curvature.G.size
+        )
+        self._typical = curvature.diagonal.max(initial=0) or 1.0
+        self._buffer: Array | None = None
+
+    def factor(self, E: Array, F: Array) -> Solve:
+        curvature, F = self.program.curvature, np.minimum(F, _FIRMEST)
+        if isinstance(curvature, Factored) and self._low_rank:
+            return self._normal_equations(curvature.G, E, F)
+        if isinstance(curvature, OnDemand):
+            return self._iterative(curvature, E, F)
+        return self._dense(E, F)
+
+    def _dense(self, E: Array, F: Array) -> Solve:
+        H, live = self.program.curvature.matrix, np.flatnonzero(E)
+        A = self.program.A[live]
+
+        def fill() -> Array:
+            if len(live) < len(E):
+                return H[live].take(live, axis=1).T
+            if self._buffer is None:
+                self._buffer = np.empty(H.shape)
+            np.copyto(self._buffer, H)
+            return self._buffer.T
+
+        inverse = _cholesky(fill, 1 / E[live] + 1e-13 * self._typical * (H.diagonal()[live] == 0))
+        solved = (
+            inverse(A) if A.shape[1] > 2 else np.array([inverse(column) for column in A.T]).reshape(A.shape[::-1]).T
+        )
+        outer = _cholesky(lambda: matmul(A.T, solved).T, F)
+
+        def solve(r: Array, t: Array) -> tuple[Array, Array]:
+            first, d_alpha = inverse(r[live]), np.zeros(r.shape)
+            du = outer(matmul(A.T, first) - t)
+            d_alpha[live] = first - matmul(solved, du)
+            return d_alpha, du
+
+        return solve
+
+    def _normal_equations(self, G: Array, E: Array, F: Array) -> Solve:
+        A, rank = self.program.A, G.shape[1]
+        E = np.minimum(E, 1e10 / self._typical)
+        root, size = np.sqrt(E), rank + A.shape[1]
+        normal = np.zeros((size, size), order="F")
+        # In bands, so that the scaled copy stays in the cache.
+        step = max(500_000 // max(size, 1), 4 * size, 1)
+        for start in range(0, len(E), step):
+            band = slice(start, start + step)
+            scaled = np.empty((len(root[band]), size), order="F" if rank and G.flags.f_contiguous else "C")
+            np.multiply(G[band], root[band, None], out=scaled[:, :rank])
+            np.multiply(A[band], root[band, None], out=scaled[:, rank:])
+            normal += lower_square(scaled)
+        inverse = _cholesky(lambda: normal.copy(order="F"), np.r_[np.ones(rank), F])
+
+        def solve(r: Array, t: Array) -> tuple[Array, Array]:
+            weighted = _by_row(E, r)
+            x = inverse(np.concatenate([matmul(G.T, weighted), matmul(A.T, weighted) - t]))
+            return _by_row(E, r - matmul(G, x[:rank]) - matmul(A, x[rank:])), x[rank:]
+
+        return solve
+
+    def _iterative(self, curvature: OnDemand, E: Array, F: Array) -> Solve:
+        """A Krylov method, preconditioned by the same system on a low-rank factor."""
+        A, count = self.program.A, len(E)
+        rank = max(int(min(_PRECONDITIONER_RANK, self.watch.memory / (32 * count)) / len(curvature.terms)), 1)
+        G = np.hstack(
+            [
+                np.einsum("ki,kij->ij", t.factors, t.gram.approximation(rank).columns[t.places])
+                for t in curvature.terms
+            ]
+        )
+        left_out = np.maximum(curvature.diagonal - np.einsum("ij,ij->i", G, G), 0)
+        rough, firmness = self._normal_equations(G, E / (1 + E * left_out), F), ratio(E > 0, E)
+
+        def preconditioned(x: Array) -> Array:
+            if not self.watch.step():
+                raise FloatingPointError
+            d_alpha, du = rough(x[:count], x[count:])
+            top = (curvature.lift(d_alpha) + firmness * d_alpha + matmul(A, du)) * (E > 0)
+            return np.r_[top, matmul(d_alpha, A) - F * du]
+
+        def solve(r: Array, t: Array) -> tuple[Array, Array]:
+            operator = LinearOperator((count + len(t),) * 2, preconditioned, dtype=float)
+            x = gmres(operator, np.r_[r * (E > 0), t], rtol=1e-7, restart=200, maxiter=1)[0]
+            return rough(x[:count], x[count:])
+
+        return solve

@@ -1,0 +1,80 @@
+"""The graph of a row's subgradient: a monotone polyline of up to five pieces, on which (s − centre, α) must lie."""
+
+import numpy as np
+
+from kmopt.arrays import Array, Indices, Mask
+from kmopt.forms.rows import Rows
+
+# Pieces in order of rising s. α is free on the odd ones, and s on the even ones.
+AT_UPPER, POSITIVE, FLAT, NEGATIVE, AT_LOWER = range(5)
+
+
+def existing_pieces(rows: Rows) -> Mask:
+    """By piece and row. Without a flat piece between them, the two sloped pieces are one."""
+    rises, falls = rows.upper > 0, rows.lower < 0
+    joined = (rows.width == 0) & rises & falls
+    return np.array(
+        [rises & np.isfinite(rows.upper), rises, ~joined, falls & ~joined, falls & np.isfinite(rows.lower)]
+    )
+
+
+def fixed_alphas(rows: Rows) -> Array:
+    """By piece and row, α on the even pieces."""
+    table = np.zeros((5, len(rows)))
+    table[AT_UPPER], table[AT_LOWER] = (np.where(np.isinf(bound), 0, bound) for bound in (rows.upper, rows.lower))
+    return table
+
+
+def ranges(rows: Rows, exists: Mask, far: float = np.inf) -> tuple[Array, Array]:
+    """By piece and row, the ends of the moving coordinate, α or s − centre. They are linear in width and bounds."""
+    top, _, _, _, bottom = fixed_alphas(rows)
+    low, high = np.zeros((2, 5, len(rows)))
+    joined = ~exists[FLAT]
+    low[AT_UPPER], high[AT_UPPER] = -far, -rows.width - rows.softness * top
+    low[POSITIVE], high[POSITIVE] = (
+        np.where(joined, np.where(exists[AT_LOWER], bottom, -far), 0),
+        np.where(exists[AT_UPPER], top, far),
+    )
+    low[FLAT], high[FLAT] = (
+        np.where(exists[POSITIVE], -rows.width, -far),
+        np.where(exists[NEGATIVE], rows.width, far),
+    )
+    low[NEGATIVE] = np.where(exists[AT_LOWER], bottom, -far)
+    low[AT_LOWER], high[AT_LOWER] = rows.width - rows.softness * bottom, far
+    return low, high
+
+
+def nearest_pieces(rows: Rows, alpha: Array, error: Array, clip: bool = True) -> Indices:
+    """The piece that each pair is projected on, with α measured by its range. `clip` puts α in that range first."""
+    typical = np.abs(clipped := rows.clip(alpha)).max(initial=0) or 1.0
+    alpha = clipped if clip else alpha
+    rate = 1 / np.where(rows.lower < rows.upper, np.minimum(rows.upper - rows.lower, typical), 1.0)
+    position, stretch = error - rate * alpha, rate + rows.softness
+    pieces = (position > -rows.width - stretch * rows.upper).astype(np.intp)
+    for end in (-rows.width, rows.width, rows.width - stretch * rows.lower):
+        pieces += position > end
+    exists = existing_pieces(rows)
+    return np.where(exists[pieces, np.arange(len(rows))], pieces, np.where(exists[FLAT], FLAT, POSITIVE))
+
+
+def snapped(rows: Rows, alpha: Array, pieces: Indices) -> Array:
+    """α, at its fixed value on the even pieces."""
+    fixed = np.where(pieces == AT_UPPER, rows.upper, np.where(pieces == AT_LOWER, rows.lower, 0))
+    return np.where(pieces % 2 == 1, rows.clip(alpha), fixed)
+
+
+def sloped_errors(rows: Rows, alpha: Array, pieces: Indices) -> Array:
+    """s − centre on the odd pieces."""
+    return (pieces - FLAT) * rows.width - rows.softness * alpha
+
+
+def violations(rows: Rows, alpha: Array, error: Array) -> Array:
+    """The dual's steepest ascent in each α: 0 on a sloped piece, and below 0 by the room left on a flat one."""
+    slope = error + rows.softness * alpha
+    up = np.where(alpha < rows.upper, -slope - np.where(alpha >= 0, rows.width, -rows.width), -np.inf)
+    down = np.where(alpha > rows.lower, slope - np.where(alpha <= 0, rows.width, -rows.width), -np.inf)
+    return np.maximum(up, down)
+
+
+def is_free(rows: Rows, alpha: Array) -> Mask:
+    return (rows.lower < alpha) & (alpha < rows.upper) & ((alpha != 0) | (rows.width == 0))

@@ -1,0 +1,81 @@
+"""The problem that the native methods solve, and a point of it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from kmopt.arrays import EPS, Array, Indices
+from kmopt.blas import matmul
+from kmopt.forms.rows import Rows
+from kmopt.native.curvature import Curvature, OnDemand
+
+
+@dataclass(frozen=True)
+class State:
+    """`w` is as in `Curvature`. `exact` says that the optimality conditions hold to rounding."""
+
+    alpha: Array
+    u: Array
+    w: Array
+    exact: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Find α and u that put each pair (s_i, α_i) on its row's polyline, and each (u_j, β_j) on that of `own`.
+
+    Here s = z + A u, with z from the curvature, and β = cost − Aᵀα. A free column's own row allows only β = 0.
+    """
+
+    curvature: Curvature
+    A: Array
+    cost: Array
+    rows: Rows
+    own: Rows
+
+    @cached_property
+    def all_rows(self) -> Rows:
+        return Rows.join([self.rows, self.own])
+
+    @cached_property
+    def _absolute(self) -> Array:
+        return self.A if self.A.min(initial=0) >= 0 else np.abs(self.A)
+
+    def zero(self) -> State:
+        return State(np.zeros(len(self.rows)), np.zeros(len(self.cost)), self.curvature.origin)
+
+    def s(self, state: State) -> Array:
+        return self.curvature.image(state.w) + matmul(self.A, state.u)
+
+    def beta(self, alpha: Array) -> Array:
+        return self.cost - matmul(alpha, self.A)
+
+    def noise(self, state: State) -> Array:
+        """The rounding in s − centre."""
+        terms = matmul(self._absolute, np.abs(state.u)) + np.abs(self.rows.centre)
+        return self.curvature.noise(state.alpha, state.w) + EPS * terms
+
+    def beta_noise(self, alpha: Array) -> Array:
+        return EPS * (matmul(np.abs(alpha), self._absolute) + np.abs(self.cost))
+
+    def moved(self, state: State, alpha: Array, u: Array) -> State:
+        return State(alpha, u, state.w + self.curvature.lift(alpha - state.alpha))
+
+    def restricted(self, chosen: Indices, state: State) -> tuple["Program", State]:
+        """The program in some rows, while the other multipliers stay as they are."""
+        curvature, w = self.curvature.restricted(chosen, state.alpha, state.w)
+        A, alpha = self.A[chosen], state.alpha[chosen]
+        cost = self.beta(state.alpha) + matmul(alpha, A)
+        return Program(curvature, A, cost, self.rows.take(chosen), self.own), State(alpha, state.u, w)
+
+    def extended(self, state: State, chosen: Indices, part: State) -> State:
+        """Put the point of a restricted program back."""
+        alpha = state.alpha.copy()
+        alpha[chosen] = part.alpha
+        return self.moved(state, alpha, part.u)
+
+    def stored(self, state: State) -> "Program":
+        if not isinstance(self.curvature, OnDemand):
+            return self
+        return replace(self, curvature=self.curvature.dense(state.alpha, state.w))

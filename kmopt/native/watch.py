@@ -1,0 +1,40 @@
+"""The limits on a native solve, and its progress."""
+
+import time
+from dataclasses import dataclass, field
+
+import psutil
+
+from kmopt.deadline import Deadline
+
+_DEFAULT_MEMORY = 2e9
+
+
+def default_memory() -> float:
+    return min(_DEFAULT_MEMORY, psutil.virtual_memory().available / 2)
+
+
+@dataclass
+class Watch:
+    """`memory` is in bytes, for Gram blocks and factorizations. `steps` counts factorizations, blocks and turns."""
+
+    deadline: Deadline = field(default_factory=Deadline)
+    verbose: bool = False
+    memory: float = _DEFAULT_MEMORY
+    steps: int = 0
+    _started: float = field(default_factory=time.perf_counter)
+
+    def step(self) -> bool:
+        """Count a step, and say whether there is time for it."""
+        self.steps += 1
+        return not self.deadline.passed
+
+    def holds(self, entries: float) -> bool:
+        return 8 * entries <= self.memory
+
+    def report(self, method: str, **figures: float) -> None:
+        if self.verbose:
+            listed = "  ".join(
+                f"{name} {value:{'d' if isinstance(value, int) else '.1e'}}" for name, value in figures.items()
+            )
+            print(f"kmopt: {time.perf_counter() - self._started:7.3f} s  {method}  {listed}", flush=True)

@@ -1,0 +1,68 @@
+"""The arguments of a solve, checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kmopt.arrays import as_count, as_scalar
+from kmopt.deadline import Deadline
+from kmopt.errors import InputError
+from kmopt.native.watch import Watch, default_memory
+from kmopt.solvers.backends import NATIVE, backend_named
+from kmopt.solvers.session import DUAL, PRIMAL
+
+_NATIVE_OPTIONS = ("memory", "rank")
+_LEAST_MEMORY = 1e6
+
+
+@dataclass(frozen=True)
+class Settings:
+    """As in `Problem.solve`."""
+
+    solver: str | None = None
+    form: str | None = None
+    tol: float = 1e-6
+    warm_start: Any = True
+    time_limit: float | None = None
+    verbose: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    aim: float | None = None
+    """An error below `tol` that is worth further routes."""
+
+    def __post_init__(self) -> None:
+        if self.form not in (None, PRIMAL, DUAL):
+            raise InputError(f"form is {self.form!r}; pass 'primal', 'dual' or None.")
+        check_tolerance(self.tol)
+        if self.time_limit is not None:
+            as_scalar(self.time_limit, "time_limit")
+        if self.solver is not None and backend_named(self.solver).name != NATIVE:
+            return
+        for name in self.options.keys() - _NATIVE_OPTIONS:
+            raise InputError(
+                f"The option {name} is not one of solve's own ({', '.join(_NATIVE_OPTIONS)}); name the cvxpy "
+                "solver that takes it, as in solver='SCS'."
+            )
+        if self.rank is not None:
+            as_count(self.rank, "rank", least=1)
+        if as_scalar(self.options.get("memory", _LEAST_MEMORY), "memory") < _LEAST_MEMORY:
+            raise InputError(
+                f"memory is {self.options['memory']!r}, but counts bytes; pass {_LEAST_MEMORY:g} or more."
+            )
+
+    @property
+    def only_native(self) -> bool:
+        """A general solver would heed none of the native options."""
+        return bool(self.options) if self.solver is None else self.solver.upper() == NATIVE
+
+    @property
+    def rank(self) -> Any:
+        return self.options.get("rank") if self.only_native else None
+
+    def watch(self, deadline: Deadline) -> Watch:
+        memory = self.options.get("memory") if self.only_native else None
+        return Watch(deadline, self.verbose, memory or default_memory())
+
+
+def check_tolerance(tol: float) -> None:
+    if as_scalar(tol, "tol") >= 1:
+        raise InputError(f"tol is {tol!r}, at which anything would pass; pass a relative tolerance below 1.")

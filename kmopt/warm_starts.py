@@ -1,0 +1,44 @@
+"""A starting guess from the last solve, from a solution or from coefficients."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import lsqr
+
+from kmopt.arrays import as_vector
+from kmopt.errors import InputError
+from kmopt.forms.form import Iterate
+from kmopt.forms.reduction import Reduction
+from kmopt.functions.unknown import Expansion
+from kmopt.solution import Solution
+from kmopt.solvers.session import Session
+
+
+def warm_iterate(reduction: Reduction, session: Session, warm_start: Any) -> Iterate | None:
+    form = reduction.form
+    if isinstance(warm_start, bool | np.bool_):
+        return session.last if warm_start and session.last and session.last.fits(form) else None
+    if isinstance(warm_start, Solution):
+        if warm_start._answer is None:
+            return None
+        iterate = warm_start._answer.iterate
+        if not iterate.fits(form):
+            raise InputError("warm_start is a solution of a problem of another shape; pass True or False instead.")
+        return replace(iterate, w=None, factors=None)
+    return _iterate_near(reduction, warm_start)
+
+
+def _iterate_near(reduction: Reduction, coef: Any) -> Iterate:
+    """A starting guess from coefficients laid out as `Solution.coef`."""
+    form, functions = reduction.form, reduction.statement.functions
+    if len(functions) != 1 and not reduction.shares_one_expansion:
+        raise InputError("warm_start can be an array only if the problem has one `coef`; pass a Solution instead.")
+    coef = as_vector(coef, "warm_start", len(reduction.statement.layouts[functions[0]].centres), "entry of coef")
+    zero = reduction.balanced.restore(Iterate.zero(form))
+    if isinstance(functions[0], Expansion):
+        zero.u[reduction.column_of(functions[0].coef)] = coef
+        return replace(zero, alpha=form.rows.multipliers_at(form.design.times(zero.u)))
+    component = form.components[0]
+    alpha = lsqr(component.B.T, coef / component.gain + component.cost, atol=1e-12, btol=1e-12)[0]
+    return replace(zero, alpha=alpha)
