@@ -89,6 +89,13 @@ def require_memory(entries: float, what: str, way_out: str = "use fewer rows or 
         )
 
 
+def all_but(count: int, removed: Indices) -> Indices:
+    """The numbers below `count`, without some. It is far quicker than a difference of sets."""
+    kept = np.ones(count, dtype=bool)
+    kept[removed] = False
+    return np.flatnonzero(kept)
+
+
 def ratio(top: Any, bottom: Any) -> Any:
     """Divide, with 0/0 = 0 and x/0 = ±inf."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

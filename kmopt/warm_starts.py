@@ -11,6 +11,7 @@ from kmopt.errors import InputError
 from kmopt.forms.form import Iterate
 from kmopt.forms.reduction import Reduction
 from kmopt.functions.unknown import Expansion
+from kmopt.native.polylines import is_free
 from kmopt.solution import Solution
 from kmopt.solvers.session import Session
 
@@ -41,4 +42,15 @@ def _iterate_near(reduction: Reduction, coef: Any) -> Iterate:
         return replace(zero, alpha=form.rows.multipliers_at(form.design.times(zero.u)))
     component = form.components[0]
     alpha = lsqr(component.B.T, coef / component.gain + component.cost, atol=1e-12, btol=1e-12)[0]
-    return replace(zero, alpha=alpha)
+    for bound in (form.rows.lower, form.rows.upper):
+        alpha = np.where(np.isclose(alpha, bound, rtol=1e-9, atol=0), bound, alpha)
+    # The best unpenalised part for these values is near that of a least-squares fit on the free rows.
+    free = np.flatnonzero(is_free(form.rows, alpha))
+    residual = (
+        form.rows.centre
+        - np.sign(alpha) * form.rows.width
+        - form.rows.softness * alpha
+        - replace(zero, alpha=alpha).row_values(form)
+    )
+    shift = lsqr(form.A[free], residual[free], atol=1e-14, btol=1e-14)[0] if len(zero.u) and len(free) else 0
+    return replace(zero, alpha=alpha, u=zero.u + shift)

@@ -8,7 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from kmopt.arrays import Array, Indices, ratio, require_memory
+from kmopt.arrays import Array, Indices, all_but, ratio, require_memory
 from kmopt.forms.affine import selection
 from kmopt.forms.coefficients import Coefficients, is_zero, times
 from kmopt.forms.form import Form, Iterate, Role
@@ -197,7 +197,7 @@ def dual_model(coefficients: Coefficients, textbook: bool = False) -> Model:
     _require_memory(form)
     count = len(form.rows)
     solved = (form.own >= 0) & (textbook and np.count_nonzero(form.own >= 0) < count)
-    main = np.setdiff1d(np.arange(count), form.own[solved])
+    main = all_but(count, form.own[solved])
     alpha = cp.Variable(len(main), name="alpha")
     terms, constraints = _row_terms(coefficients, main, alpha)
 

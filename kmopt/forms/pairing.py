@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from kmopt.arrays import EPS, Array, Indices, Mask
+from kmopt.arrays import EPS, Array, Indices, Mask, all_but
 from kmopt.forms.affine import Sparse, entry_rows
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import median_logs
@@ -58,7 +58,7 @@ def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices, families: Indic
 
     partner = np.arange(len(ramps))
     partner[left], partner[right] = right, left
-    heads = np.setdiff1d(np.arange(len(ramps)), left)
+    heads = all_but(len(ramps), left)
     heads = heads[np.argsort(np.minimum(ramps.origin, ramps.origin[partner])[heads], kind="stable")]
     tails = partner[heads]
     row_of = np.empty(len(ramps), dtype=np.intp)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmopt.arrays import Array, Indices
+from kmopt.arrays import Array, Indices, all_but
 from kmopt.forms.affine import entry_rows
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.form import Role
@@ -90,7 +90,7 @@ def extract_penalties(system: System, norm_columns: Indices) -> tuple[System, Pe
             if batch.rows[0, 0] not in sharing.cone_rows
         )
     columns = np.array(gone, dtype=np.intp)
-    kept = np.setdiff1d(np.arange(len(ramps)), _ramps_on(system, columns))
+    kept = all_but(len(ramps), _ramps_on(system, columns))
     cost = system.cost.copy()
     cost[columns] = 0
     reduced = system.without_columns(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from kmopt.arrays import EPS, Array, Indices, Mask, ratio
+from kmopt.arrays import EPS, Array, Indices, Mask, all_but, ratio
 from kmopt.forms.affine import Affine, Sparse, entry_rows, scaled, selection
 from kmopt.forms.system import Multipliers, Ramps, System
 
@@ -151,7 +151,7 @@ class _Slacks:
             self.shares[mine],
         )
         needs = self.needs.take(mine)
-        kept = np.setdiff1d(np.arange(len(ramps)), self.removed)
+        kept = all_but(len(ramps), self.removed)
 
         # The linear cost becomes a ramp that starts at the floor, or a cost on the need if there is no floor.
         floored = np.isfinite(self.start[columns])

@@ -88,7 +88,8 @@ class Gram:
 
     def _entries(self, rows: Indices, columns: Indices | None) -> Array:
         if self.stored:
-            return self.matrix[rows] if columns is None else self.matrix[rows].take(columns, axis=1)
+            whole = columns is None or (len(columns) == len(self) and (np.diff(columns) > 0).all())
+            return self.matrix[rows] if whole or columns is None else self.matrix[rows].take(columns, axis=1)
         others = self.functionals if columns is None else self.functionals.take(columns)
         return gram_block(self.kernel, self.functionals.take(rows), others)
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from kmopt.arrays import Array, Indices, require_memory
+from kmopt.arrays import Array, Indices, all_but, require_memory
 from kmopt.blas import matmul
 from kmopt.forms.affine import Sparse
 from kmopt.forms.form import Component, Form, Iterate, Role
@@ -63,9 +64,7 @@ class Assembly:
     @cached_property
     def main(self) -> Indices:
         """The rows that are no column's own."""
-        kept = np.ones(len(self.form.rows), dtype=bool)
-        kept[self.form.own[self.form.own >= 0]] = False
-        return np.flatnonzero(kept)
+        return all_but(len(self.form.rows), self.form.own[self.form.own >= 0])
 
     @cached_property
     def maps(self) -> list[Sparse]:
@@ -132,7 +131,16 @@ class Assembly:
                 for m, c, weight in weighted
             )
             return Dense(sum(products, np.zeros((count, count))), h)
-        lazy = OnDemand(tuple(Term.of(c.gram, self.maps[m], weight) for m, c, weight in weighted), h)
+        terms: dict[Any, Term] = {}
+        for m, component, weight in weighted:
+            # Kernels that enter the rows alike are summed first.
+            B = self.maps[m]
+            size = np.abs(B.data).max(initial=0) or 1.0
+            key = (B.shape, B.indptr.tobytes(), B.indices.tobytes(), (B.data / size).tobytes())
+            if key not in terms:
+                terms[key] = Term.of(B / size)
+            terms[key].grams.append((weight * size**2, component.gram))
+        lazy = OnDemand(tuple(terms.values()), h)
         return Dense(lazy.matrix, h) if self.storage is Storage.MATRIX else lazy
 
     def state(self, program: Program, iterate: Iterate) -> State:

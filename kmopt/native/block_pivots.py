@@ -4,26 +4,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmopt.arrays import ratio
+from kmopt.arrays import Array, ratio
 from kmopt.native.newton_systems import NewtonSystems
 from kmopt.native.polylines import nearest_pieces, sloped_errors, snapped
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 
 _GUESSES, _REFINEMENTS = 12, 8
+_ROUNDING = 1e3
 
 
-def block_pivots(program: Program, state: State, watch: Watch) -> State:
+def block_pivots(program: Program, state: State, watch: Watch, s: Array | None = None) -> State:
     """The result is `exact` if a guess proves itself, and otherwise the start."""
     rows, count, systems = program.all_rows, len(program.rows), NewtonSystems(program, watch)
-    start, pieces = state, None
+    start, pieces, worst, changes = state, None, np.inf, np.inf
     for _ in range(_GUESSES):
         multipliers = np.r_[state.alpha, program.beta(state.alpha)]
-        guess = nearest_pieces(rows, multipliers, np.r_[program.s(state), state.u] - rows.centre, clip=False)
-        if pieces is not None and np.array_equal(guess, pieces):
-            return replace(state, alpha=program.rows.clip(state.alpha), exact=True)
+        guess = nearest_pieces(
+            rows, multipliers, np.r_[program.s(state) if s is None else s, state.u] - rows.centre, clip=False
+        )
+        s = None
+        if pieces is not None:
+            before, changes = changes, np.count_nonzero(guess != pieces)
+            if worst > _ROUNDING or changes > 1.5 * before + 5:
+                break
+            if not changes:
+                return replace(state, alpha=program.rows.clip(state.alpha), exact=True)
         pieces, free = guess, guess % 2 == 1
-        watch.report("direct solve", free=int(free.sum()))
         E = free / (rows.softness + 1e-30)
         fixed = snapped(rows, multipliers, pieces)
         state, least = program.moved(state, fixed[:count], state.u), np.inf

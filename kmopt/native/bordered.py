@@ -40,8 +40,9 @@ def _solver(matrix: Array, positive: int) -> Callable[[Array], Array]:
 def cholesky_solve(factor: Array, rhs: Array) -> Any:
     """LAPACK takes a slow route for one right-hand side."""
     if rhs.ndim == 2:
-        return lapack.dpotrs(factor, rhs, lower=True)[0]
-    return blas.dtrsv(factor, blas.dtrsv(factor, rhs, lower=1), lower=1, trans=1, overwrite_x=True)
+        return lapack.get_lapack_funcs("potrs", [factor])(factor, rhs, lower=True)[0].astype(float, copy=False)
+    solve = blas.dtrsv if factor.dtype == float else blas.strsv
+    return solve(factor, solve(factor, rhs, lower=1), lower=1, trans=1, overwrite_x=True).astype(float, copy=False)
 
 
 class Bordered:

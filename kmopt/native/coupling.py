@@ -55,7 +55,7 @@ class Coupling:
     def _normal_rows(self, columns: Indices) -> Array:
         # A single row takes a pass over A, so the whole matrix soon costs less.
         self._asked += 1 + len(columns) // 8
-        if self._asked > len(self.program.cost) / 60 and len(self.program.cost) <= 2 * len(self.folded) + 2_000:
+        if self._asked > len(self.program.cost) / 400 and len(self.program.cost) <= 2 * len(self.folded) + 2_000:
             return self._normal[columns]
         return matmul(self._squares[:, columns].T * self.weights, self._squares)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from kmopt.arrays import EPS, Array, Indices
 from kmopt.blas import length, matmul
@@ -123,40 +124,61 @@ class Dense(Curvature):
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """B K Bᵀ, where row i of B holds factors[:, i] at the functionals places[:, i]."""
+    """B (Σ weight · K) Bᵀ, where row i of B holds factors[:, i] at the functionals places[:, i]."""
 
-    gram: Gram
+    grams: list[tuple[float, Gram]]
     places: Indices
     factors: Array
 
     @classmethod
-    def of(cls, gram: Gram, B: Sparse, weight: float) -> "Term":
+    def of(cls, B: Sparse) -> "Term":
         row = entry_rows(B)
         layer = np.arange(B.nnz) - B.indptr[row]
         places = np.zeros((layer.max(initial=0) + 1, B.shape[0]), dtype=np.intp)
         factors = np.zeros(places.shape)
-        places[layer, row], factors[layer, row] = B.indices, np.sqrt(weight) * B.data
-        return cls(gram, places, factors)
+        places[layer, row], factors[layer, row] = B.indices, B.data
+        return cls([], places, factors)
 
     def take(self, rows: Indices) -> "Term":
-        return Term(self.gram, self.places[:, rows], self.factors[:, rows])
+        return Term(self.grams, self.places[:, rows], self.factors[:, rows])
+
+    @property
+    def diagonal(self) -> Array:
+        sizes = np.sqrt(sum(weight * gram.diagonal for weight, gram in self.grams))
+        return np.sum(np.abs(self.factors) * sizes[self.places], axis=0) ** 2
 
     def times(self, alpha: Array) -> Array:
-        coef = np.bincount(self.places.ravel(), (self.factors * alpha).ravel(), len(self.gram))
-        if self.places.size >= len(self.gram):
-            return np.sum(self.factors * self.gram.values(coef)[self.places], axis=0)
-        return np.sum(
-            self.factors * self.gram.values_at(self.places.ravel(), coef).reshape(self.places.shape), axis=0
+        places, count = self.places.ravel(), len(self.grams[0][1])
+        coef = np.bincount(places, (self.factors * alpha).ravel(), count)
+        values = sum(
+            weight * (gram.values(coef)[places] if len(places) >= count else gram.values_at(places, coef))
+            for weight, gram in self.grams
         )
+        return np.sum(self.factors * np.reshape(values, self.places.shape), axis=0)
+
+    def _block(self, rows: Indices, columns: Indices) -> Array:
+        (weight, gram), *others = self.grams
+        total = gram.block(rows, columns)
+        total *= weight
+        whole = np.array_equal(rows, columns) and np.array_equal(rows, np.arange(len(gram)))
+        for weight, gram in others:
+            block = (
+                gram.matrix
+                if whole and gram.stored and gram.kernel.null_degree is None
+                else gram.block(rows, columns)
+            )
+            total = daxpy(block.ravel(), total.ravel(), a=weight).reshape(total.shape) if total.size else total
+        return total
 
     def add_rows(self, chosen: Indices, total: Array | None) -> Array:
         shape = (len(chosen), self.places.shape[1])
         for left, left_factors in zip(self.places[:, chosen], self.factors[:, chosen], strict=True):
             for right, right_factors in zip(self.places, self.factors, strict=True):
                 i, j = np.flatnonzero(left_factors), np.flatnonzero(right_factors)
-                block = self.gram.block(left[i], right[j])
-                block *= left_factors[i, None]
-                block *= right_factors[j]
+                block = self._block(left[i], right[j])
+                if (right_factors[j] != 1).any() or (left_factors[i] != 1).any():
+                    block *= left_factors[i, None]
+                    block *= right_factors[j]
                 if block.shape != shape:
                     total = np.zeros(shape) if total is None else total
                     total[np.ix_(i, j)] += block
@@ -175,10 +197,7 @@ class OnDemand(Curvature):
 
     @cached_property
     def diagonal(self) -> Array:
-        return (
-            sum(np.sum(np.abs(t.factors) * np.sqrt(t.gram.diagonal)[t.places], axis=0) ** 2 for t in self.terms)
-            + 0 * self.h
-        )
+        return sum((term.diagonal for term in self.terms), np.zeros(len(self.h)))
 
     @property
     def origin(self) -> Array:

@@ -74,22 +74,25 @@ class _Barrier:
     def gap(self) -> float:
         return float(matmul(self.distances.ravel(), self.prices.ravel()))
 
+    def prepare(self) -> None:
+        """What all the directions of one step share."""
+        self.closeness, self._divisors = self.present / self.distances, self.prices + ~self.present
+
     def longest(self, step: _Step) -> float:
-        shrinking = max(
-            (-_SIDES * self.present * step.parts / self.distances).max(),
-            (-step.prices / (self.prices + ~self.present)).max(),
-        )
+        moves = step.parts * self.closeness
+        shrinking = max(-moves[0].min(), moves[1].max(), -(step.prices / self._divisors).min())
         return 1 / shrinking if shrinking > 0 else np.inf
 
 
-def interior_point(program: Program, watch: Watch, accuracy: float = 1e-9) -> Outcome:
+def interior_point(program: Program, watch: Watch, accuracy: float = 1e-9, quiet: bool = False) -> Outcome:
     """Stop at that relative gap, or when the steps no longer help. The status says why."""
     method = _InteriorPoint(program, watch)
     best, least, status = (method.state, method.beta), np.inf, cp.OPTIMAL_INACCURATE
     idle = 0
     for _ in range(_STEPS):
         gap, residual = method.measure()
-        watch.report("interior point", gap=gap, residual=residual)
+        if not quiet:
+            watch.report("interior point", gap=gap, residual=residual)
         progress = method.barrier.gap + method.absolute_residual
         idle = 0 if progress < 0.9 * least else idle + 1
         if progress < least or not idle:
@@ -151,11 +154,12 @@ class _InteriorPoint:
 
     def step(self) -> None:
         barrier, count = self.barrier, self.count
-        ratios = barrier.prices / barrier.distances
+        barrier.prepare()
+        ratios = barrier.prices * barrier.closeness
         freedoms = barrier.live / (ratios[0] + ratios[1] + 1e-30)
         total = freedoms.sum(axis=0)
         E, shares = total / (1 + self.rows.softness * total), freedoms / (total + (total == 0))
-        solve = self.systems.factor(E[:count], E[count:])
+        solve = self.systems.factor_roughly(E[:count], E[count:])
 
         def direction(pushes: Array) -> _Step:
             return self._direction(solve, E, freedoms, shares, ratios, pushes)
@@ -164,7 +168,7 @@ class _InteriorPoint:
         length, gap = min(barrier.longest(affine), 1.0), barrier.gap
         products = _SIDES * affine.parts * affine.prices
         centring = min((1 - length + length**2 * ratio(products.sum(), gap)) ** 3, 1.0) if gap else 0.0
-        step = direction((max(centring, 0) * gap / barrier.count - products) * barrier.present / barrier.distances)
+        step = direction((max(centring, 0) * gap / barrier.count - products) * barrier.closeness)
         length = min((0.995 if centring < 0.1 else 0.98) * barrier.longest(step), 1.0)
 
         barrier.a += length * step.parts

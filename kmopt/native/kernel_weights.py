@@ -8,6 +8,7 @@ from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
+from scipy.linalg import eigh
 
 from kmopt.arrays import EPS, Array
 from kmopt.blas import matmul
@@ -122,12 +123,15 @@ def best_shares(fit: Fit, watch: Watch) -> Fit:
 def _newton_target(fit: Fit, watch: Watch) -> Array | None:
     """The minimiser, on the simplex, of J's quadratic model."""
     merits, d = fit.merits, fit.shares[fit.shared]
-    curvatures, axes = np.linalg.eigh(fit.hessian(watch) / merits.max())
+    curvatures, axes = eigh(fit.hessian(watch) / merits.max())
     root = axes * np.sqrt(np.maximum(curvatures, 0))
     # The weights play the part of multipliers: α ≥ 0 with Σα = 1.
     gradient = merits / merits.max()
-    rows, free_column = Rows.of(gradient + root @ (root.T @ d), lower=0.0), Rows.of(0.0, lower=0.0, upper=0.0)
+    rows, free_column = (
+        Rows.of(gradient + matmul(root, matmul(d, root)), lower=0.0),
+        Rows.of(0.0, lower=0.0, upper=0.0),
+    )
     simplex = Program(Factored(root, np.zeros(len(d))), np.ones((len(d), 1)), np.ones(1), rows, free_column)
-    start = State(d, np.ones(1), root.T @ d)
+    start = State(d, np.ones(1), matmul(d, root))
     found = by_active_set(simplex, start, rows.centre + 1 - gradient, Watch(watch.deadline), 50 + 10 * len(d))
     return found.alpha / found.alpha.sum() if found.exact else None

@@ -10,11 +10,11 @@ from kmopt.arrays import Array
 from kmopt.forms.rows import Rows
 from kmopt.native.block_pivots import block_pivots
 from kmopt.native.curvature import Factored
+from kmopt.native.decomposition import decompose, is_crowded
 from kmopt.native.interior_point import interior_point
-from kmopt.native.polylines import is_free
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
-from kmopt.native.working_sets import by_active_set, decompose, settle
+from kmopt.native.working_sets import by_active_set, settle
 
 # Up to this many rows, a dense factorization is too cheap to avoid.
 DENSE = 1_000
@@ -59,10 +59,11 @@ def solve_program(program: Program, start: State | None, watch: Watch, s: Array 
     state = start or program.zero()
     fits = factored or watch.holds(3 * len(program.rows) ** 2)
     if method is Method.DIRECT:
+        watch.report("direct solve", rows=len(program.rows))
         state = block_pivots(program.stored(state) if fits else program, state, watch)
     elif method is Method.DECOMPOSITION:
         state = decompose(program, state, watch)
-        if not watch.deadline.passed and (not fits or is_promising(program, state)):
+        if not watch.deadline.passed and not (fits and is_crowded(program, state)):
             state = settle(program, state, watch)
     elif start is not None:
         state = settle(program, state, watch, s=s)
@@ -78,17 +79,9 @@ def solve_program(program: Program, start: State | None, watch: Watch, s: Array 
     return _by_interior_point(program.stored(state), watch)
 
 
-def is_promising(program: Program, state: State) -> bool:
-    """Whether working sets will stay much smaller than the program."""
-    return bool(
-        np.count_nonzero(is_free(program.rows, state.alpha)) < len(program.rows) / 5
-        or len(program.rows) > _MANY_ROWS * 2
-    )
-
-
 def _by_interior_point(program: Program, watch: Watch) -> tuple[State, str]:
     rough = _truncated(program) if len(program.rows) > _MANY_ROWS else program
-    outcome = interior_point(rough, watch, 1e-8 if rough is program else 1e-5)
+    outcome = interior_point(rough, watch, 1e-7 if rough is program else 1e-5)
     state = outcome.state
     if rough is not program:
         state = replace(state, w=np.r_[state.w, program.curvature.at(state.alpha)[len(state.w) :]])

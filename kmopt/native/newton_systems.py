@@ -4,34 +4,35 @@ E ≥ 0 says how freely each α moves, and 0 holds it. F ≥ 0 says how firmly e
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, cached_property, partial
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import get_lapack_funcs
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from kmopt.arrays import Array, ratio
 from kmopt.blas import lower_square, matmul
 from kmopt.native.bordered import cholesky_solve
-from kmopt.native.curvature import Factored, OnDemand
+from kmopt.native.curvature import Dense, Factored, OnDemand
 from kmopt.native.program import Program
 from kmopt.native.watch import Watch
 
 Solve = Callable[[Array, Array], tuple[Array, Array]]
 _SHIFTS = 10.0 ** np.arange(-14, 1, 2)
+_WORTH_SINGLE = 800
 _FIRMEST = 1e30
 _PRECONDITIONER_RANK = 1_000
 
 
-def _cholesky(fill: Callable[[], Array], diagonal: Array) -> Callable[[Array], Array]:
+def _cholesky(fill: Callable[[], Array], diagonal: Array, shifts: Array = _SHIFTS) -> Callable[[Array], Array]:
     """Of a matrix that may be singular to rounding. A shift only damps a step, whose residual is measured anew."""
     if not len(diagonal):
         return lambda rhs: rhs
-    for shift in _SHIFTS:
+    for shift in shifts:
         matrix = fill()
         own = matrix.diagonal() + diagonal
         np.fill_diagonal(matrix, own * (1 + shift) + shift * (own <= 0))
-        factor, failed = lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
+        factor, failed = get_lapack_funcs("potrf", [matrix])(matrix, lower=True, clean=False, overwrite_a=True)
         if not failed:
             return partial(cholesky_solve, factor)
     raise FloatingPointError
@@ -52,6 +53,12 @@ class NewtonSystems:
         )
         self._typical = curvature.diagonal.max(initial=0) or 1.0
         self._buffer: Array | None = None
+        # Tiny entries would become subnormal numbers in single precision, on which processors crawl.
+        self._single = (
+            count >= _WORTH_SINGLE
+            and isinstance(curvature, Dense)
+            and np.abs(curvature.H[::50]).min() > 1e-7 * self._typical
+        )
 
     def factor(self, E: Array, F: Array) -> Solve:
         curvature, F = self.program.curvature, np.minimum(F, _FIRMEST)
@@ -61,22 +68,21 @@ class NewtonSystems:
             return self._iterative(curvature, E, F)
         return self._dense(E, F)
 
-    def _dense(self, E: Array, F: Array) -> Solve:
-        H, live = self.program.curvature.matrix, np.flatnonzero(E)
-        A = self.program.A[live]
+    def _dense(self, E: Array, F: Array, single: bool = False) -> Solve:
+        live, A = np.flatnonzero(E), self.program.A
+        H = self._single_matrix if single else self.program.curvature.matrix
 
         def fill() -> Array:
             if len(live) < len(E):
                 return H[live].take(live, axis=1).T
-            if self._buffer is None:
-                self._buffer = np.empty(H.shape)
+            if self._buffer is None or self._buffer.dtype != H.dtype:
+                self._buffer = np.empty_like(H)
             np.copyto(self._buffer, H)
             return self._buffer.T
 
-        inverse = _cholesky(fill, 1 / E[live] + 1e-13 * self._typical * (H.diagonal()[live] == 0))
-        solved = (
-            inverse(A) if A.shape[1] > 2 else np.array([inverse(column) for column in A.T]).reshape(A.shape[::-1]).T
-        )
+        added = 1 / E[live] + 1e-13 * self._typical * (H.diagonal()[live] == 0)
+        inverse, A = _cholesky(fill, added, _SHIFTS[:1] if single else _SHIFTS), A[live]
+        solved = inverse(A) if A.shape[1] > 2 else np.reshape([inverse(column) for column in A.T], A.shape[::-1]).T
         outer = _cholesky(lambda: matmul(A.T, solved).T, F)
 
         def solve(r: Array, t: Array) -> tuple[Array, Array]:
@@ -84,6 +90,34 @@ class NewtonSystems:
             du = outer(matmul(A.T, first) - t)
             d_alpha[live] = first - matmul(solved, du)
             return d_alpha, du
+
+        return solve
+
+    @cached_property
+    def _single_matrix(self) -> Array:
+        return self.program.curvature.matrix.astype(np.float32)
+
+    def factor_roughly(self, E: Array, F: Array) -> Solve:
+        """As `factor`, but in single precision, which is twice as fast, for as long as that gives useful steps."""
+        if not self._single or E.max() * self._typical > 1e30:
+            return self.factor(E, F)
+        try:
+            quick = self._dense(E * (E > 1e-25), F, single=True)
+        except FloatingPointError:
+            self._single = False
+            return self.factor(E, F)
+        program, exact = self.program, cache(lambda: self.factor(E, F))
+
+        def solve(r: Array, t: Array) -> tuple[Array, Array]:
+            if self._single:
+                d_alpha, du = quick(r, t)
+                residual = (r - program.curvature.lift(d_alpha) - matmul(program.A, du) - ratio(d_alpha, E)) * (
+                    E > 1e-25
+                )
+                if np.abs(residual).max() <= 0.01 * np.abs(r).max():
+                    return d_alpha, du
+                self._single = False
+            return exact()(r, t)
 
         return solve
 
@@ -112,11 +146,14 @@ class NewtonSystems:
     def _iterative(self, curvature: OnDemand, E: Array, F: Array) -> Solve:
         """A Krylov method, preconditioned by the same system on a low-rank factor."""
         A, count = self.program.A, len(E)
-        rank = max(int(min(_PRECONDITIONER_RANK, self.watch.memory / (32 * count)) / len(curvature.terms)), 1)
+        grams = [(term, weight, gram) for term in curvature.terms for weight, gram in term.grams]
+        rank = max(int(min(_PRECONDITIONER_RANK, self.watch.memory / (32 * count)) / len(grams)), 1)
         G = np.hstack(
             [
-                np.einsum("ki,kij->ij", t.factors, t.gram.approximation(rank).columns[t.places])
-                for t in curvature.terms
+                np.einsum(
+                    "ki,kij->ij", np.sqrt(weight) * term.factors, gram.approximation(rank).columns[term.places]
+                )
+                for term, weight, gram in grams
             ]
         )
         left_out = np.maximum(curvature.diagonal - np.einsum("ij,ij->i", G, G), 0)

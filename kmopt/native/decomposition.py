@@ -1,0 +1,88 @@
+"""Coordinate descent on blocks of a large program, with shrinking. It leaves a guess for the exact methods."""
+
+import numpy as np
+
+from kmopt.blas import matmul
+from kmopt.native.polylines import is_free, violations
+from kmopt.native.program import Program, State
+from kmopt.native.watch import Watch
+from kmopt.native.working_sets import ROUGH, data_scale, shuffled, top
+
+_BLOCK = 512
+
+
+def is_crowded(program: Program, state: State) -> bool:
+    """Whether so many rows are free that working sets would be little smaller than the program."""
+    free = np.count_nonzero(is_free(program.rows, state.alpha))
+    return bool(free > len(state.alpha) / (8 if free > 0.9 * np.count_nonzero(state.alpha) else 3))
+
+
+def decompose(program: Program, state: State, watch: Watch) -> State:
+    """Coordinate descent on blocks, for as long as it makes good progress."""
+    return _Decomposition(program, watch).run(program, state, ROUGH * data_scale(program.rows))
+
+
+class _Decomposition:
+    """The equalities Aᵀα + β = cost enter each block as a stiff penalty, and u is their multiplier."""
+
+    def __init__(self, program: Program, watch: Watch) -> None:
+        self.watch, self.stalled, self._program = watch, False, program
+        self._random = np.random.default_rng(0)
+        moments = matmul(program.A.T, program.A) / len(program.A) + np.diag(
+            program.own.lower < program.own.upper
+        ) / len(program.A)
+        self._penalty = (
+            np.linalg.pinv(moments, hermitian=True) * program.curvature.diagonal.mean() / max(len(moments), 1)
+        )
+        self._beta = np.zeros(len(moments))
+
+    def run(self, program: Program, state: State, target: float) -> State:
+        rows = program.rows
+        while not self.stalled and self.watch.step():
+            scores = violations(rows, state.alpha, program.s(state) - rows.centre)
+            worst, free = float(scores.max()), is_free(rows, state.alpha)
+            self.watch.report("decomposition", rows=len(rows), free=int(free.sum()), violation=worst)
+            balanced = np.abs(self._penalty @ (program.beta(state.alpha) - self._beta)).max(initial=0) <= target
+            if worst <= target and balanced:
+                break
+            kept = np.flatnonzero(scores > -worst)
+            if _BLOCK < len(kept) < len(rows) / 2 and worst > target:
+                # Shrinking: the others' values are brought up to date once, and not after each block.
+                small, part = program.restricted(kept, state)
+                state = program.extended(state, kept, self.run(small, part, max(target, worst / 30)))
+                continue
+            size = min(max(_BLOCK, 2 * int(free.sum())), 4 * _BLOCK, int(np.sqrt(self.watch.memory / 24)))
+            # The free rows keep the block's equalities easy to meet, and would otherwise be upset.
+            favoured, scores = top(np.where(free, scores, -np.inf), size // 2), shuffled(scores, self._random)
+            scores[favoured[free[favoured]]] = np.inf
+            chosen = top(scores, size)
+            small, part = program.restricted(chosen, state)
+            state = program.extended(state, chosen, self._block(small, part, max(target / 2, worst / 10)))
+            self.stalled |= np.count_nonzero(free) > 3 * _BLOCK or (
+                program is self._program and is_crowded(program, state)
+            )
+        return state
+
+    def _block(self, program: Program, state: State, target: float) -> State:
+        from kmopt.native.coordinates import descend
+
+        rows, count, columns = program.all_rows, len(program.rows), len(state.u)
+        A, H = np.vstack([program.A, np.eye(columns)]), np.zeros((len(rows), len(rows)))
+        H[:count, :count] = program.curvature.rows(np.arange(count))
+        pull = A @ self._penalty
+        H += matmul(pull, A.T)
+        H.flat[:: len(rows) + 1] += rows.softness + 1e-12 * H.diagonal().max()
+        alpha = np.r_[state.alpha, self._beta]
+        slope = (
+            np.r_[program.s(state), state.u]
+            - rows.centre
+            + rows.softness * alpha
+            - pull @ (program.cost - alpha @ A)
+        )
+        steps = 15 * len(rows)
+        self.stalled = (
+            descend(H, slope, alpha, np.clip([rows.lower, rows.upper, rows.width], -1e150, 1e150), target, steps)
+            == steps
+        )
+        self._beta = alpha[count:]
+        return State(alpha[:count], state.u - self._penalty @ (program.cost - alpha @ A), state.w)

@@ -1,0 +1,42 @@
+"""Timing one workload."""
+
+import resource
+import sys
+import time
+import warnings
+
+import numpy as np
+
+from problems.benchmarks.workloads import WORKLOADS
+
+ENOUGH_SECONDS = 3
+
+
+def timed(run):
+    """The median time of up to five runs, and the last result."""
+    times = []
+    while len(times) < 5 and sum(times) < ENOUGH_SECONDS:
+        started = time.perf_counter()
+        result = run()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times)), result
+
+
+def measure(name, seed):
+    """kmopt goes first, in a process of its own, so that the peak memory is its own."""
+    workload = WORKLOADS[name](seed=seed)
+    workload.run()  # loads the compiled loops
+    seconds, result = timed(workload.run)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    gap = workload.gap(result)
+    lines = []
+    for peer in workload.peers:
+        with warnings.catch_warnings(action="ignore"):
+            theirs, answer = min(
+                (pair for pair in map(timed, peer.runs) if pair[1] is not None), key=lambda pair: pair[0]
+            )
+        ratio = theirs / seconds
+        verdict = f"{peer.target:.3g}" + " **missed**" * (ratio < peer.target)
+        cells = [f"`{name}`", f"{seconds:.3g}", f"{gap:.0e}", f"{peak:.2f}", peer.name, f"{theirs:.3g}"]
+        lines.append(" | ".join(["", *cells, f"{peer.gap(answer):.0e}", f"{ratio:.3g}", verdict, ""]).strip())
+    return "\n".join(lines)

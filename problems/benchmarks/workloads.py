@@ -1,0 +1,159 @@
+"""Each workload: what kmopt does from raw arrays to a certified answer, and what its peers do instead."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import cvxpy as cp
+import numpy as np
+from sklearn.linear_model import LassoLars
+from sklearn.svm import SVC, SVR
+
+import kmopt as km
+from kmopt.kernels import Gaussian
+from problems.benchmarks.data import checkerboard, curve, friedman, surface
+
+F, EPSILON, GENERAL = km.formulations, 0.1, ("OSQP", "SCS", "CLARABEL")
+
+
+@dataclass(frozen=True)
+class Peer:
+    """The fastest of `runs` counts. `gap` judges what it returned, and `target` is the ratio of times aimed at."""
+
+    name: str
+    target: float
+    runs: list[Callable]
+    gap: Callable
+
+
+@dataclass(frozen=True)
+class Workload:
+    run: Callable
+    peers: list[Peer]
+    gap: Callable = lambda solution: solution.certificate.gap
+
+
+def libsvm(X, y, bandwidth, C, target, estimator=SVR):
+    fit = estimator(C=C, gamma=1 / bandwidth, cache_size=2000).fit
+    return Peer("libsvm", target, [partial(fit, X, y)], lambda fitted: km.audit(fitted, X, y).gap)
+
+
+def general(model, target, gap, solvers=GENERAL):
+    """`model` builds a cvxpy problem, and returns it with the variable to judge."""
+
+    def run(solver):
+        problem, variable = model()
+        problem.solve(
+            solver, **({} if solver == "HIGHS" else {"time_limit_secs" if solver == "SCS" else "time_limit": 60})
+        )
+        return variable.value if problem.status == cp.OPTIMAL else None
+
+    return Peer("cvxpy", target, [partial(run, solver) for solver in solvers], gap)
+
+
+def svr(data, n, bandwidth, C, seed, against_libsvm=None, against_cvxpy=None):
+    X, y = data(n, seed)
+
+    def state():
+        return F.svr(X, y, Gaussian(bandwidth), C=C, epsilon=EPSILON)
+
+    def dual():
+        alpha = cp.Variable(n)
+        value = y @ alpha - EPSILON * cp.norm1(alpha) - cp.quad_form(alpha, cp.psd_wrap(Gaussian(bandwidth)(X))) / 2
+        return cp.Problem(cp.Maximize(value), [alpha <= C, alpha >= -C, cp.sum(alpha) == 0]), alpha
+
+    peers = [general(dual, against_cvxpy, lambda alpha: km.check(state(), coef=alpha).gap)] if against_cvxpy else []
+    return Workload(
+        lambda: state().solve(), peers + ([libsvm(X, y, bandwidth, C, against_libsvm)] if against_libsvm else [])
+    )
+
+
+def svm(C, target, seed):
+    X, y = checkerboard(10_000, seed)
+    return Workload(lambda: F.svm(X, y, Gaussian(1), C=C).solve(), [libsvm(X, y, 1, C, target, SVC)])
+
+
+def svr_by_hand(seed):
+    X, y = friedman(2_000, seed)
+
+    def run():
+        f = km.Function(Gaussian(2), degree=0)
+        return km.Problem(cp.Minimize(km.sqnorm(f) / 2 + 1000 * cp.sum(cp.pos(cp.abs(f(X) - y) - EPSILON)))).solve()
+
+    named = svr(friedman, 2_000, 2, 1000, seed).run
+    return Workload(run, [Peer("formulations.svr", 0.9, [named], lambda solution: solution.certificate.gap)])
+
+
+def typed(seed):
+    (X, y), kernel = surface(5_000, seed), Gaussian(0.2)
+    grid = np.reshape(np.meshgrid(*[np.linspace(0, 1, 10)] * 2), (2, -1)).T
+
+    def run():
+        f = km.Function(kernel, degree=0)
+        objective = km.sqnorm(f) / 2 + 10 * cp.sum(km.pinball(y - f(X), 0.9))
+        return km.Problem(cp.Minimize(objective), [f.derivative(grid) >= -1]).solve()
+
+    # The peer is given its factor, with central differences for the slopes.
+    step = np.array([1e-4, 0])
+    L = kernel.factor(np.r_[X, grid + step, grid - step])[:, :143]
+    values, slopes = L[: len(X)], np.subtract(*np.split(L[len(X) :], 2)) / (2 * step[0])
+
+    def model():
+        w, b, r = cp.Variable(L.shape[1]), cp.Variable(), cp.Variable(len(X))
+        objective = cp.sum_squares(w) / 2 + 10 * cp.sum(km.pinball(r, 0.9))
+        return cp.Problem(cp.Minimize(objective), [r == y - values @ w - b, slopes @ w >= -1]), objective
+
+    return Workload(run, [general(model, 30, lambda value: abs(value / run().value - 1))])
+
+
+def long_curve(seed):
+    def run(X, y):
+        return F.svr(X, y, Gaussian(0.02), C=10, epsilon=EPSILON).solve(tol=1e-5)
+
+    tenth = Peer("kmopt at n = 10⁵", 1 / 15, [partial(run, *curve(10**5, seed))], lambda s: s.certificate.gap)
+    return Workload(partial(run, *curve(10**6, seed)), [tenth])
+
+
+def k_lasso(seed):
+    (X, y), kernel = surface(2_000, seed), Gaussian(0.05)
+    lam = np.abs(kernel(X) @ y).max() / 1000
+    state = partial(F.k_lasso, X, y, kernel, lam=lam)
+
+    def lars():
+        return LassoLars(alpha=lam / len(y), fit_intercept=False, max_iter=10_000).fit(kernel(X), y).coef_
+
+    return Workload(
+        lambda: state().solve(), [Peer("LassoLars", 2, [lars], lambda a: km.check(state(), coef=a).gap)]
+    )
+
+
+def k_dantzig(seed):
+    (X, y), kernel = surface(1_000, seed), Gaussian(0.05)
+    t = np.abs(kernel(X) @ y).max() / 100
+    state = partial(F.k_dantzig, X, y, kernel, t=t)
+
+    def model():
+        K, alpha, correlations = kernel(X), cp.Variable(len(y)), cp.Variable(len(y), bounds=[-t, t])
+        return cp.Problem(cp.Minimize(cp.norm1(alpha)), [correlations == (K.T @ K) @ alpha - K.T @ y]), alpha
+
+    return Workload(
+        lambda: state().solve(), [general(model, 10, lambda a: km.check(state(), coef=a).gap, ["HIGHS"])]
+    )
+
+
+WORKLOADS = {
+    "hard": partial(svr, friedman, 2_000, 2, 1000, against_libsvm=30, against_cvxpy=10),
+    "by-hand": svr_by_hand,
+    "small": partial(svr, friedman, 100, 2, 10, against_cvxpy=3),
+    "easy-1": partial(svr, friedman, 10_000, 2, 1, against_libsvm=1.5),
+    "easy-10": partial(svr, friedman, 10_000, 2, 10, against_libsvm=3),
+    "surface": partial(svr, surface, 20_000, 0.2, 10, against_libsvm=20),
+    "checkerboard-1": partial(svm, 1, 1),
+    "checkerboard-1e3": partial(svm, 1e3, 1),
+    "checkerboard-1e6": partial(svm, 1e6, 5),
+    "typed": typed,
+    "curve": long_curve,
+    "wide": partial(svr, friedman, 50_000, 2, 1, against_libsvm=1.5),
+    "k-lasso": k_lasso,
+    "k-dantzig": k_dantzig,
+}
