@@ -67,7 +67,7 @@ class _Fit:
 
     def inputs(self) -> tuple[Any, Kernel]:
         """The samples and the kernel. One that kmopt lacks is evaluated by scikit-learn, on row numbers."""
-        estimator, X = self.estimator, self.X
+        estimator, X = self.estimator, self.X.copy()  # some of scikit-learn's kernels want to write
         gamma = getattr(estimator, "_gamma", estimator.gamma)
         gamma = 1 / X.shape[1] if gamma is None else gamma
         if estimator.kernel == "linear":

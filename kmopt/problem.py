@@ -116,7 +116,8 @@ class Problem:
         time_limit
             Seconds.
         **options
-            Passed to the named solver, over those that `tol` sets.
+            Passed to the named solver, over those that `tol` sets. NATIVE, or no name, takes `memory`, the bytes
+            that it may use for Gram matrices and factors, and `rank`, which solves a low-rank approximation.
         """
         settings = Settings(solver, form, tol, warm_start, time_limit, verbose, options)
         self._publish(None)

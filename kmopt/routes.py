@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import cvxpy as cp
+import numpy as np
 
 from kmopt.answers import Candidate, Source, best_reading, solution_from, solution_without_point
+from kmopt.approximate import approximate_reading
 from kmopt.deadline import Deadline
 from kmopt.diagnosis import diagnose
 from kmopt.forms.form import Iterate
@@ -89,6 +91,8 @@ def _native_attempt(
     """A dense Gram matrix loses digits at a huge C that its factor keeps, so that is tried next."""
     watch, tol, grams = settings.watch(deadline), settings.tol, [c.gram for c in reduction.form.components]
     run = run_native(reduction.balanced, start, watch, rank=settings.rank)
+    if run.iterate and run.iterate.factors:
+        return run, approximate_reading(reduction, run.iterate, tol)
     candidate = run.iterate and best_reading(reduction, run.iterate, tol)
     if not candidate or not grams or candidate.iterate.w is not None or deadline.passed:
         return run, candidate
@@ -135,10 +139,9 @@ def _requests(reduction: Reduction, settings: Settings) -> Iterator[Request]:
     else:
         # The native methods work on both forms at once, so asking for one means a general solver.
         first = engine.suits(form) and settings.form is None
+        size = sum(len(c.gram) for c in form.components) + form.design.full.size**0.5
         general = ["CLARABEL", *["HIGHS"] * (not needs(form)), "ECOS", "SCS"]
-        order = [NATIVE] * first + general * (
-            not first or sum(len(c.gram) for c in form.components) <= _MOST_FOR_GENERAL
-        )
+        order = [NATIVE] * first + general * (not first or size <= _MOST_FOR_GENERAL)
         order += [NATIVE] * (not first and engine.suits(form))
     for backend in (backend_named(name) for name in order if name in installed() and can_take(name, form)):
         if backend.name == NATIVE:

@@ -23,6 +23,7 @@ ESTIMATORS = {
     "OneClassSVM": (lambda: OneClassSVM(nu=0.3, **TIGHT), None),
     "KernelRidge": (lambda: KernelRidge(alpha=0.1, kernel="rbf"), Y),
     "laplacian KernelRidge": (lambda: KernelRidge(alpha=0.1, kernel="laplacian", gamma=2), Y),
+    "chi2 KernelRidge": (lambda: KernelRidge(kernel="chi2", gamma=1), Y),
     "Lasso": (lambda: Lasso(alpha=0.02, **TIGHT), Y),
     "positive Lasso": (lambda: Lasso(alpha=0.002, positive=True, fit_intercept=False, **TIGHT), Y + 1),
 }

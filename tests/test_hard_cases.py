@@ -9,7 +9,7 @@ from kmopt.formulations import interpolation, k_dantzig, k_lasso, smoothing_spli
 from kmopt.kernels import Cubic, Gaussian, Linear, Precomputed
 from tests.support import CONIC_SOLVERS, FORMS, grid, hints, plain_value, quietly, sample
 
-SOLVERS = [*CONIC_SOLVERS, "OSQP", "HIGHS"]
+SOLVERS = [*CONIC_SOLVERS, "OSQP", "HIGHS", "NATIVE"]
 
 
 def svm(x, y, C):

@@ -110,6 +110,11 @@ def _judged(reduction: Reduction, claim: Claim, dual: DualPoint | None, tol: flo
     trial = Trial(reduction, claim, tol)
     judgement = trial.judgement(claim, dual)
     hints = [] if judgement.ok else convention_hints(trial, claim, dual, judgement)
+    if judgement.ok and dual and dual.signed is not None and not claim.from_dual and not trial.reads(dual):
+        # This vector says nothing about the multipliers, so it must stand as a function too.
+        as_function = _judged(reduction, Claim(), dual, tol)
+        if not as_function:
+            return as_function.with_hints("The function passes; this is the verdict on dual, judged as coef.")
     return trial.certificate(judgement).with_hints(*hints)
 
 

@@ -28,6 +28,8 @@ class Claim:
     variables: dict[int, Array] = field(default_factory=dict)
     shared: tuple[Functionals, Array] | None = None
     """For multiple kernel learning, the α of all the kernels."""
+    on_sites: tuple[Expansion, ...] = ()
+    """The Expansions that were given on other centres, so that only each site's total is claimed."""
     from_dual: bool = False
     """Whether the functions are those that a dual point prescribes."""
 
@@ -111,6 +113,7 @@ def add_function(
         if not first.keys() >= set(sites[len(own) :]):
             raise InputError(f"centers holds a point that is no centre of {function!r}; use only its own.")
         coef = np.bincount([first[site] for site in sites[len(own) :]], coef, len(own)).astype(float)
+        claim.on_sites += (function,)
     claim.variables[function.coef.id] = coef
 
 

@@ -176,6 +176,7 @@ class _Search:
         )
         moved = replace(
             claim,
+            on_sites=(),
             coefs=dict(zip([twin], claim.coefs.values(), strict=False)),
             weights=dict(zip([twin], claim.weights.values(), strict=False)),
         )

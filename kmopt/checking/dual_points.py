@@ -153,10 +153,11 @@ def _on_constraints(reduction: Reduction, given: Mapping[int, Array]) -> Demands
 def completed(reduction: Reduction, demands: Demands, reference: Iterate, tol: float) -> Multipliers:
     """The best multipliers that meet the demands, and how far feasibility takes them from those."""
     form, rows = reduction.form, demands.rows
-    alpha: Array = np.zeros(len(form.rows))
+    alpha = reference.alpha.copy()
     settled = np.zeros(len(alpha), dtype=bool)
     settled[np.r_[form.own[form.own >= 0], [] if rows is None else rows].astype(np.intp)] = True
-    if not (settled | (form.rows.lower == form.rows.upper)).all():
+    agrees = np.abs(demands.matrix.T @ alpha - demands.target).sum() <= tol / 100 * np.abs(demands.target).sum()
+    if not agrees and not (settled | (form.rows.lower == form.rows.upper)).all():
         best = solve_auxiliary(_elastic(form, demands, reference), Deadline())
         alpha = (best or reference).alpha[: len(alpha)].copy()
     halves = np.zeros(len(alpha))
@@ -213,7 +214,8 @@ def _elastic(form: Form, demands: Demands, reference: Iterate) -> Form:
             for c in form.components
         ),
         design=Design(sp.block_array([[form.A, demands.matrix], [None, sp.eye_array(count)]], format="csr")),
-        cost=np.r_[form.cost, demands.target],
+        # A solver's 10⁻¹² for a zero would otherwise set the units.
+        cost=np.r_[form.cost, demands.target * (np.abs(demands.target) > 1e-9 * np.abs(demands.target).max())],
         rows=Rows.join([form.rows, Rows.of(np.zeros(count), width=reach)]),
         own=np.r_[form.own, len(form.rows) + np.arange(count)],
         row_blocks=np.r_[form.row_blocks, np.full(count, form.row_blocks.max() + 1)],

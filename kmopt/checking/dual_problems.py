@@ -29,7 +29,9 @@ def against_dual_problem(statement: Statement, primal: Certificate, dual: Any, t
         return max(float(ratio(excess, max(abs(value - constant), abs(other - constant)))), primal.gap)
 
     gap, hints = gap_to(solved.value), []
-    if not solved.certificate.ok:
+    if gap <= tol and type(dual.objective) is type(statement.stated_objective):
+        gap, hints = np.inf, ["The given problem has the primal's sense as well as its value, so it is no dual."]
+    elif not solved.certificate.ok:
         gap = max(gap, solved.certificate.gap, solved.certificate.conditions[FEASIBILITY].residual)
         hints.append(f"The given dual ended as {solved.status}.")
     elif gap > tol:

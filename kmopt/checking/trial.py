@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from kmopt import refinement
+from kmopt.arrays import ratio
 from kmopt.certify.certificate import Certificate
 from kmopt.certify.judge import Judgement, Multipliers
 from kmopt.checking.claims import Claim
@@ -31,6 +32,9 @@ class Trial:
         nearby = bool(solved._answer and solved._answer.nearby)
         self._multipliers = Multipliers.of(self.reduction, self._reference.alpha, nearby)
 
+    def reads(self, dual: DualPoint) -> bool:
+        return demands_of(self.reduction, dual, self.stated, self._reference) is not None
+
     def judgement(self, claim: Claim, dual: DualPoint | None = None) -> Judgement:
         reduction, multipliers = self.reduction, self._multipliers
         if dual is not None and (demands := demands_of(reduction, dual, self.stated, self._reference)):
@@ -39,13 +43,25 @@ class Trial:
             )
         if dual is not None and not claim.has_functions(reduction.statement):
             claim = self._with_functions(claim, multipliers)
-        failures = []
+        claim, failures = self._spread(claim), []
         for point in completions(reduction, claim, self._reference):
             judgement = Judgement(reduction, point, multipliers, self.tol)
             if judgement.ok:
                 return judgement
             failures.append(judgement)
         return min(failures, key=lambda j: (max(j.feasibility.condition.residual, self.tol), j.absolute_gap))
+
+    def _spread(self, claim: Claim) -> Claim:
+        """Share what a claim puts on a repeated centre of an Expansion among its copies, as the optimum does."""
+        variables = dict(claim.variables)
+        for function in claim.on_sites if self.solved._answer else ():
+            sites = self.stated.statement.layouts[function].centres.sites
+            best = np.abs(self.solved._found().point.functions[function].terms)
+            totals, coef = np.bincount(sites, best)[sites], variables[function.coef.id]
+            variables[function.coef.id] = np.where(
+                totals > 0, np.bincount(sites, coef)[sites] * ratio(best, totals), coef
+            )
+        return replace(claim, variables=variables)
 
     def _with_functions(self, claim: Claim, multipliers: Multipliers) -> Claim:
         """Those that the multipliers prescribe or, if they prescribe none, kmopt's own."""

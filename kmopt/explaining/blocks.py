@@ -48,7 +48,9 @@ def groups(reduction: Reduction) -> Iterator[tuple[Any, Indices]]:
     rows, terms = reduction.pairing.rows, reduction.lowering.term_of[reduction.pairing.origin]
     unlimited = np.isinf(rows.lower).astype(int) + np.isinf(rows.upper)
     kinds = 8 * terms + 2 * unlimited + ((rows.softness > 0) & (unlimited > 0))
-    for kind in np.unique(kinds):
+    # A row of weight 0 has no multiplier, and would seem to be of another kind than the rest of its term.
+    kinds[(rows.lower == rows.upper) & np.isin(terms, terms[unlimited > 0])] = -1
+    for kind in np.unique(kinds[kinds >= 0]):
         yield reduction.lowering.terms[kind // 8].node, np.flatnonzero(kinds == kind)
 
 

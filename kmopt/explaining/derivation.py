@@ -238,8 +238,8 @@ class Derivation:
             m = len(self.pulls)
             self.pulls.append(pull := self._named(pull))
             if known.any():
-                given = legend.define("a", prose("the coefficients of the given function in a norm"))
-                self.terms.append(legend.symbol(given, len(gram), known.copy) @ (K @ pull))
+                given = legend.define("a", prose("the coefficients of the given function that a norm subtracts"))
+                self.terms.append(-((legend.symbol(given, len(gram), (-known).copy) @ K) @ pull))
             energy = cp.QuadForm(pull, cp.psd_wrap(K))
             if role is Role.FREE:
                 self.balances.append(

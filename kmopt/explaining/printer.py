@@ -100,6 +100,8 @@ class Printer:
             for factor, terms in [(left, right), (right, left)]:
                 if _is_uniform(factor):
                     return product(self(factor), self._sum(terms))
+        if left.ndim == 1 and isinstance(left, cp.MulExpression) and [arg.ndim for arg in left.args] == [1, 2]:
+            return formula("@@", r"@ \, @", self(left).within(PRODUCT), self(right).within(ATOM), level=PRODUCT)
         if left.ndim == 1 and (right.ndim == 2 or isinstance(right, cp.Variable | cp.Constant | cp.Parameter)):
             return product(transposed(self(left)), self(right), tight=True)
         if left.ndim == 1:

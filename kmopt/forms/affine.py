@@ -39,6 +39,12 @@ def entry_rows(matrix: Sparse) -> Indices:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
+def is_diagonal(matrix: Sparse) -> bool:
+    """Whether it is square, with exactly its diagonal stored."""
+    places = np.arange(matrix.shape[1] + 1)
+    return np.array_equal(matrix.indptr, places) and np.array_equal(matrix.indices, places[:-1])
+
+
 def scaled(matrix: Sparse, rows: Array, columns: Array | None = None) -> Sparse:
     """diag(rows) · matrix · diag(columns)."""
     data = matrix.data * np.repeat(rows, np.diff(matrix.indptr))

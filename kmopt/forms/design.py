@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from kmopt.arrays import Array, Indices, Mask, require_memory
 from kmopt.blas import matmul
-from kmopt.forms.affine import Sparse, product, scaled, selection
+from kmopt.forms.affine import Sparse, is_diagonal, product, scaled, selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +75,10 @@ class Design:
     def scaled(self, rows: Array, columns: Array) -> "Design":
         full = self.full
         if len(self.full_rows):
-            full = full * columns
-            full *= rows[self.full_rows, None]
+            by_row = rows[self.full_rows]
+            full = full * (columns * by_row[0])
+            if np.ptp(by_row):
+                full *= by_row[:, None] / by_row[0]
         return Design(scaled(self.thin, rows, columns), self.full_rows, full)
 
     def after(self, left: Sparse) -> "Design":
@@ -86,13 +88,11 @@ class Design:
             return Design(thin)
         on_full = left[:, self.full_rows]
         rows = np.flatnonzero(np.diff(on_full.indptr))
-        on_full = on_full[rows]
-        full = (
-            matmul(on_full.toarray(), self.full)
-            if 20 * on_full.nnz > np.prod(on_full.shape)
-            else on_full @ self.full
-        )
-        beside = thin[rows].tocoo()
+        on_full, beside = on_full[rows], thin[rows].tocoo()
+        if not beside.nnz and is_diagonal(on_full) and (on_full.data == 1).all():
+            return Design(thin, rows, self.full)
+        dense = 20 * on_full.nnz > np.prod(on_full.shape)
+        full = matmul(on_full.toarray(), self.full) if dense else on_full @ self.full
         full[beside.row, beside.col] += beside.data
         thin = scaled(thin, np.isin(np.arange(left.shape[0]), rows, invert=True))
         thin.eliminate_zeros()

@@ -45,7 +45,7 @@ def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices, families: Indic
     alike = np.abs(softness[left] - softness[right]) <= 4 * EPS * softness[left]
     # A centre and a width cannot hold 1 ≤ s ≤ 10²⁰.
     near, far = np.sort(np.abs([knot[left], knot[right]]), axis=0)
-    finest = 2.0 ** median_logs(terms, knot)[1].min(initial=1000)
+    finest = 2.0 ** median_logs(terms, knot)[1].min(initial=1000) if (far > _LOPSIDED * near).any() else 0.0
     precise = far <= _LOPSIDED * np.maximum(near, finest)
     fits = (
         ordered
@@ -93,15 +93,15 @@ def leading_entries(matrix: Sparse, value_columns: int) -> Array:
 def _candidates(directions: Sparse, rises: Mask, ramps: Ramps, families: Indices) -> tuple[Indices, Indices]:
     """Among ramps of one direction, the k-th that falls with the k-th that rises; constraints go last."""
     fingerprint = directions @ np.random.default_rng(0).uniform(1, 2, directions.shape[1])
-    group = np.unique(fingerprint, return_inverse=True)[1] + len(ramps) * families
-    side = 2 * group + rises
-    order = np.lexsort((ramps.origin, ramps.hard, side))
-    rank = np.empty(len(side), dtype=np.intp)
-    rank[order] = np.arange(len(side)) - np.searchsorted(side[order], side[order])
-    key = group * len(side) + rank
-    falling, rising = np.flatnonzero(~rises), np.flatnonzero(rises)
-    _, left, right = np.intersect1d(key[falling], key[rising], assume_unique=True, return_indices=True)
-    left, right = falling[left], rising[right]
+    order = np.argsort(ramps.origin, kind="stable")
+    for key in (4 * families + 2 * rises + ramps.hard, fingerprint):
+        order = order[np.argsort(key[order], kind="stable")]
+    starts = np.flatnonzero((np.diff(fingerprint[order], prepend=np.nan) != 0) | (np.diff(families[order], prepend=0) != 0))
+    sizes = np.diff(starts, append=len(order))
+    falling = sizes - np.add.reduceat(rises[order], starts, dtype=np.intp)
+    pairs = np.minimum(falling, sizes - falling)
+    first = np.repeat(starts - np.cumsum(pairs) + pairs, pairs) + np.arange(pairs.sum())
+    left, right = order[first], order[first + np.repeat(falling, pairs)]
     # Equal fingerprints only suggest equal rows.
     difference = sp.csr_array(directions[left] - directions[right])
     same = np.bincount(entry_rows(difference), difference.data != 0, len(left)) == 0

@@ -134,8 +134,10 @@ class Reduction:
             places, offsets = self._value_columns(function), self.offset_columns[function]
             if isinstance(function, Expansion):
                 require_memory(5 * len(places) * count, f"The matrix of {function!r} on X")
-                block, start = np.zeros((len(places), count)), self.column_of(function.coef)[0]
-                block[:, start : start + function.coef.size], block[:, offsets] = layout.design, layout.P
+                block, start = layout.design, self.column_of(function.coef)[0]
+                if count > function.coef.size:
+                    block = np.zeros((len(places), count))
+                    block[:, start : start + function.coef.size], block[:, offsets] = layout.design, layout.P
                 full_rows.append(places)
                 full.append(block)
             else:

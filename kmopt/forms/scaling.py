@@ -23,6 +23,7 @@ _MOST_FITTED_COLUMNS = 500
 # A number within this many powers of two of 1 troubles no solver.
 _HARMLESS = 3.0
 _REWEIGHTINGS = 10
+_SAMPLED = 2_000
 
 
 @dataclass(frozen=True)
@@ -118,8 +119,11 @@ def median_logs(labels: Indices, values: Array) -> tuple[Indices, Array]:
     """The labels that have finite nonzero values, and log₂ of the median magnitude for each."""
     useful = np.isfinite(values) & (values != 0)
     labels, values = labels[useful], np.abs(values[useful])
-    if len(labels) and labels.min() == labels.max():
-        return labels[:1], np.log2(np.partition(values, len(values) // 2)[[len(values) // 2]])
+    if len(labels) > _SAMPLED:
+        # Many values of one label need only a sample for their median.
+        kept = np.bincount(labels)[labels] < _SAMPLED / 2 if labels.max() < len(labels) else np.ones(len(labels), dtype=bool)
+        kept[:: len(labels) // _SAMPLED] = True
+        labels, values = labels[kept], values[kept]
     order = np.lexsort((values, labels))
     found, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
     return found, np.log2(values[order][starts + counts // 2])

@@ -43,7 +43,7 @@ class Elimination:
 def eliminate_slacks(system: System, eligible: Mask) -> tuple[System, list[Elimination]]:
     """Eliminate among the eligible columns until none is a slack, outermost first."""
     rounds = []
-    while (slacks := _Slacks(system, eligible & system.alive)).chosen.any():
+    while (eligible & system.alive).any() and (slacks := _Slacks(system, eligible & system.alive)).chosen.any():
         system, elimination = slacks.eliminate()
         rounds.append(elimination)
     return system, rounds

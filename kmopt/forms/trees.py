@@ -15,6 +15,7 @@ from cvxpy.atoms.affine.wraps import Wrap
 from cvxpy.atoms.atom import Atom
 
 from kmopt.arrays import Array, ratio
+from kmopt.blas import matmul
 
 STACKS = (Hstack, Vstack, Concatenate)
 
@@ -78,6 +79,8 @@ def apply_atom(node: Any, arguments: list[Any]) -> Array:
         if isinstance(node, cp.quad_over_lin):  # its closure has 0/0 = 0, where cvxpy gives NaN
             top = np.square(dense(arguments[0])).sum(axis=node.axis, keepdims=node.keepdims)
             return ratio(top, arguments[1].item()).reshape(node.shape)
+        if type(node) is cp.MulExpression and all(type(a) is np.ndarray and 0 < a.ndim < 3 for a in arguments):
+            return dense(matmul(*arguments)).reshape(node.shape)
         return dense(node.numeric(arguments)).reshape(node.shape)
 
 

@@ -1,5 +1,7 @@
 """The Gram matrix of a set of functionals: its factor, and norms with their rounding error."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,6 +20,7 @@ from kmopt.kernels.operators import INTEGRAL
 _TRUSTED_PIVOT = 1e-10
 # A Gram matrix up to this order is always stored. A larger one shows its rank on a sample of this size.
 SMALL = 500
+_MOST_EXACT = 30_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Gram:
     kernel: Kernel
     functionals: Functionals
     _last_product: list[Array] = field(default_factory=list, repr=False)
+    _bounding: list[Factor] = field(default_factory=list, repr=False)
 
     def __len__(self) -> int:
         return len(self.functionals)
@@ -201,6 +205,15 @@ class Gram:
         """Randomly pivoted Cholesky, to at most that rank."""
         return cholesky_by_columns(self.block, self.diagonal, self.sizes, min(rank, len(self)), greedy=False)
 
+    @contextmanager
+    def bounded_by(self, approximation: Factor) -> Iterator[None]:
+        """Within the block, a norm that would take too long to compute is replaced by its upper bound."""
+        self._bounding.append(approximation)
+        try:
+            yield
+        finally:
+            self._bounding.clear()
+
     @property
     def L(self) -> Array:
         return self.factor.columns
@@ -237,11 +250,15 @@ class Gram:
         if not coef.any():
             return Length(0.0, 0.0)
         found = self._length(self.project(coef))
-        if found.upper <= found.value * (1 + 1e-10) or self.freedom + self._null_basis.shape[1] == len(self):
+        if found.upper <= found.value * (1 + 1e-10) or self._stand_in(coef) is not None:
             return found
         # Opposite coefficients on a repeated site cancel exactly, before they can add to the error.
-        sites = self.functionals.sites
-        return self._length(self.project(ratio(np.bincount(sites, coef), np.bincount(sites))[sites]))
+        support, merged = np.flatnonzero(coef), np.zeros(len(coef))
+        sites = self.functionals.take(support).sites
+        if sites.max() + 1 == len(sites):
+            return found
+        merged[support] = (np.bincount(sites, coef[support]) / np.bincount(sites))[sites]
+        return self._length(self.project(merged))
 
     def _length(self, coef: Array) -> Length:
         terms = np.abs(coef) * self.sizes
@@ -251,6 +268,8 @@ class Gram:
         if (factor := self._stand_in(coef)) is not None and factor.residuals is not None:
             return length_within(factor, coef)
         support = np.flatnonzero(coef)
+        if self._bounding and len(support) > _MOST_EXACT:
+            return Length(upper := length_within(self._bounding[0], coef).upper, upper)
         if self.stored or len(support) > len(self) / 8:
             square = matmul(coef, self.times(coef))
         else:

@@ -107,6 +107,8 @@ def _require_one_space(parts: list[KernelFunction], subject: str) -> None:
 
 def side_violation(gram: Gram, coef: Any) -> float:
     """How far Pᵀ coef is from zero, relative to its terms."""
+    if gram.kernel.null_degree is None:
+        return 0.0
     P = gram.null_columns
     return float(ratio(np.abs(P.T @ coef).max(initial=0), np.abs(coef) @ np.abs(P).max(axis=1, initial=0)))
 

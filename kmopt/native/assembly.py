@@ -9,7 +9,7 @@ import numpy as np
 
 from kmopt.arrays import Array, Indices, all_but, require_memory
 from kmopt.blas import matmul
-from kmopt.forms.affine import Sparse
+from kmopt.forms.affine import Sparse, is_diagonal
 from kmopt.forms.form import Component, Form, Iterate, Role
 from kmopt.forms.rows import Rows
 from kmopt.functions.gram import SMALL
@@ -44,11 +44,7 @@ def storage_for(form: Form, watch: Watch) -> Storage:
 
 def _rows_of(B: Sparse, L: Array, weight: float) -> Array:
     """weight · B L, in the order of L if B only scales it."""
-    if (
-        B.shape[0] == len(L)
-        and np.array_equal(B.indptr, np.arange(len(L) + 1))
-        and np.array_equal(B.indices, B.indptr[:-1])
-    ):
+    if is_diagonal(B):
         return L * (weight * B.data)[:, None]
     return (weight * B) @ L
 

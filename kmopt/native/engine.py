@@ -6,6 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 from kmopt.arrays import EPS
+from kmopt.errors import InputError
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.scaling import Balanced
 from kmopt.native.assembly import Assembly, Storage, storage_for
@@ -59,6 +60,8 @@ def solve(
 ) -> tuple[Iterate, str]:
     """The optimum or the best point reached, and a status of cvxpy's. With `rank`, that of an approximation."""
     form = balanced.form
+    if rank is not None and (not form.components or form.with_role(Role.FREE)):
+        raise InputError("rank applies to functions whose norm is penalised; for an Expansion, use fewer centres.")
     factors = None if rank is None else tuple(c.gram.approximation(rank) for c in form.components)
     assembly = Assembly(form, Storage.FACTOR if factors else storage or storage_for(form, watch), factors or None)
     guess = start and balanced.convert(start)

@@ -9,23 +9,30 @@ import numpy as np
 from kmopt.arrays import Array
 from kmopt.forms.rows import Rows
 from kmopt.native.block_pivots import block_pivots
+from kmopt.native.column_sets import by_column_sets
 from kmopt.native.curvature import Factored
 from kmopt.native.decomposition import decompose, is_crowded
 from kmopt.native.interior_point import interior_point
 from kmopt.native.program import Program, State
+from kmopt.native.smoothing import smoothed_guess
 from kmopt.native.watch import Watch
 from kmopt.native.working_sets import by_active_set, settle
 
 # Up to this many rows, a dense factorization is too cheap to avoid.
 DENSE = 1_000
 _MANY_ROWS = 3_000
-_FEW_COLUMNS = 50
+_FEW_COLUMNS, _MANY_COLUMNS = 50, 400
 
 
 class Method(Enum):
     DIRECT = "a direct solve, since the criterion is quadratic"
     ACTIVE_SET = "the active-set method from zero, since few of the penalised variables should leave it"
+    COLUMN_SETS = "working sets of the penalised variables, since few of them should leave zero"
     INTERIOR_POINT = "the interior-point method, then the active-set finish"
+    SMOOTHING = (
+        "Newton steps on smoothed losses or else the interior-point method, since there are many rows; then the "
+        "active-set finish on the rows near a kink"
+    )
     DECOMPOSITION = (
         "coordinate descent on working sets, since there are many rows; then the active-set finish, or the "
         "interior-point method if descent stalls"
@@ -41,9 +48,13 @@ def method_for(rows: Rows, own: Rows, has_cost: bool, curved: bool, factored: bo
     if plain(rows).all() and plain(own).all():
         return Method.DIRECT
     if not curved:
+        if np.count_nonzero(~plain(own)) > _MANY_COLUMNS and not (rows.hard.any() or has_cost):
+            return Method.COLUMN_SETS
         at_rest = plain(rows) & (rows.softness > 0) | rows.hard & (rows.width > 0) | (rows.lower == rows.upper)
         sparse = np.count_nonzero(~plain(own)) > _FEW_COLUMNS and np.count_nonzero(~at_rest) <= _FEW_COLUMNS
         return Method.ACTIVE_SET if sparse and not has_cost else Method.INTERIOR_POINT
+    if factored and len(rows) > _MANY_ROWS:
+        return Method.SMOOTHING
     if factored or len(rows) <= DENSE or len(own) > _FEW_COLUMNS:
         return Method.INTERIOR_POINT
     return Method.DECOMPOSITION
@@ -65,6 +76,8 @@ def solve_program(program: Program, start: State | None, watch: Watch, s: Array 
         state = decompose(program, state, watch)
         if not watch.deadline.passed and not (fits and is_crowded(program, state)):
             state = settle(program, state, watch)
+    elif method is Method.COLUMN_SETS:
+        state = by_column_sets(program, state, watch)
     elif start is not None:
         state = settle(program, state, watch, s=s)
     elif method is Method.ACTIVE_SET:
@@ -80,11 +93,11 @@ def solve_program(program: Program, start: State | None, watch: Watch, s: Array 
 
 
 def _by_interior_point(program: Program, watch: Watch) -> tuple[State, str]:
-    rough = _truncated(program) if len(program.rows) > _MANY_ROWS else program
-    outcome = interior_point(rough, watch, 1e-7 if rough is program else 1e-5)
+    guess = smoothed_guess(program, watch) if len(program.rows) > _MANY_ROWS else None
+    if guess and (settled := settle(program, guess, watch)).exact:
+        return settled, cp.OPTIMAL
+    outcome = interior_point(program, watch, 1e-7)
     state = outcome.state
-    if rough is not program:
-        state = replace(state, w=np.r_[state.w, program.curvature.at(state.alpha)[len(state.w) :]])
     if not outcome.status.startswith("optimal"):
         return state, outcome.status
     settled = settle(program, state, watch, outcome.beta, patient=True)
@@ -95,15 +108,3 @@ def _by_interior_point(program: Program, watch: Watch) -> tuple[State, str]:
     )
 
 
-def _truncated(program: Program) -> Program:
-    """Without a factor's last columns, where bounded multipliers cannot make them matter much."""
-    curvature, rows = program.curvature, program.rows
-    caps = np.maximum(rows.upper, -rows.lower)
-    if not isinstance(curvature, Factored) or not curvature.G.size or (rows.softness > 0).any():
-        return program
-    # Multipliers of random sign move a row by about this much through each column.
-    sample = slice(None, None, len(rows) // 1_000)
-    G, cap = curvature.G[sample], np.median(caps)
-    effects = cap * np.sqrt(len(rows) * np.cumsum(np.mean(G**2, axis=0)[::-1] ** 2)[::-1])
-    rank = max(int(np.count_nonzero(effects > 1e-3 * (np.std(rows.centre) or 1.0))), 1)
-    return replace(program, curvature=Factored(curvature.G[:, :rank], curvature.q[:rank]))

@@ -42,7 +42,7 @@ def by_active_set(
     return replace(method.state, exact=True)
 
 
-def _solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Array | None = None) -> State:
+def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Array | None = None) -> State:
     """The cheapest method that the guess allows, and dearer ones if that fails."""
     rows, size = program.rows, len(program.all_rows)
     free = is_free(rows, state.alpha)
@@ -88,10 +88,12 @@ def settle(
     if soft > _WHOLE and (rank or np.isfinite(rows.lower[free]).any() or np.isfinite(rows.upper[free]).any()):
         return block_pivots(program.stored(state) if watch.holds(3 * len(rows) ** 2) else program, state, watch, s)
     if len(rows) > max(_WHOLE, 1.5 * free.sum()):
-        return _by_working_sets(program, program.moved(state, alpha, state.u), s, watch, rank)
+        # A guess's own w need not be the one that its α gives.
+        w = curvature.at(alpha) if isinstance(curvature, Factored) else program.moved(state, alpha, state.u).w
+        return _by_working_sets(program, State(alpha, state.u, w), s, watch, rank)
     if patient:
         return by_active_set(program.stored(state), state, s, watch, 200 + 10 * len(program.all_rows), beta)
-    return _solve_small(program.stored(state), state, s, watch, beta)
+    return solve_small(program.stored(state), state, s, watch, beta)
 
 
 def _by_working_sets(program: Program, state: State, s: Array, watch: Watch, rank: int) -> State:
@@ -107,7 +109,7 @@ def _by_working_sets(program: Program, state: State, s: Array, watch: Watch, ran
         if not watch.step() or not watch.holds(3 * len(chosen) * min(len(chosen), rank + len(state.u))):
             break
         small, part = program.restricted(chosen, state)
-        part = _solve_small(small.stored(part), part, s[chosen], watch)
+        part = solve_small(small.stored(part), part, s[chosen], watch)
         if not part.exact:
             # These rows alone may be unable to balance the columns.
             if len(chosen) == len(rows) or (extra := 4 * extra) > 20 * _LEAST_EXTRA:

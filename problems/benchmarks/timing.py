@@ -16,6 +16,7 @@ def timed(run):
     """The median time of up to five runs, and the last result."""
     times = []
     while len(times) < 5 and sum(times) < ENOUGH_SECONDS:
+        result = None  # so that two results are never in memory together
         started = time.perf_counter()
         result = run()
         times.append(time.perf_counter() - started)

@@ -180,3 +180,30 @@ def test_no_convention_is_blamed_for_an_answer_that_is_just_wrong():
 def test_bad_duals(dual, words):
     with pytest.raises(km.InputError, match=words):
         km.check(svr(), dual=dual)
+
+
+def test_a_vector_that_sets_no_multipliers_must_still_be_right():
+    problem = F.norm_bounded_spline(X, Y, KERNEL, bound=1.0)
+    solution = problem.solve()
+    assert km.check(problem, solution, dual=solution.coef)
+    assert not km.check(problem, solution, dual=np.full(24, 1e6))
+
+
+def test_multipliers_that_are_zero_only_to_a_solvers_accuracy():
+    v = cp.Variable(3)
+    problem = km.Problem(cp.Minimize(cp.sum_squares(v - np.array([1, -2, 3]))), [v >= 0])
+    assert km.check(problem, dual={problem.constraints[0]: [1e-12, 4, 1e-12]})
+    assert not km.check(problem, dual={problem.constraints[0]: [1e-12, 4.1, 1e-12]})
+
+
+def test_the_primal_is_not_its_own_dual():
+    assert not km.check(svr(), dual=svr().primal())
+
+
+def test_centres_may_name_any_copy_of_a_repeated_one():
+    x, y = np.r_[X, X[:1]], np.r_[Y, Y[:1]] + 1
+    ridge = F.coefficient_ridge(x, y, KERNEL, lam=0.1)
+    assert km.check(ridge, coef=ridge.solve().coef[::-1], centers=x[::-1])
+    lasso = F.k_lasso(x, y, Laplacian(0.05), lam=0.01, weights=np.r_[0, np.ones(24)])
+    solution = lasso.solve()
+    assert km.check(lasso, coef=solution.coef[solution.support], centers=x[solution.support])

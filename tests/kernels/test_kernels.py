@@ -104,3 +104,13 @@ def test_chi_squared_takes_empty_bins():
 def test_refusals(make, message):
     with pytest.raises(km.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("features", [1, 4, 60])
+def test_large_matrices_keep_their_digits(features):
+    X = 1e6 + np.random.default_rng(0).uniform(size=(700, features))
+    squares = np.sum((X[:, None] - X[:90]) ** 2, axis=2)
+    for bandwidth in (features / 2, 1e-3):
+        assert np.allclose(
+            km.kernels.Gaussian(bandwidth)(X)[:, :90], np.exp(-squares / bandwidth), rtol=1e-12, atol=1e-300
+        )

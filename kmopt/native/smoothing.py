@@ -1,0 +1,75 @@
+"""A guess for many rows on a thin factor: Newton steps in w and u, on losses whose kinks are rounded off.
+
+Only rows within the rounded band have curvature, so a step costs little more than two passes over the factor.
+The band narrows until few rows are left in it.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from kmopt.arrays import Array
+from kmopt.blas import lower_square, matmul
+from kmopt.forms.rows import Rows
+from kmopt.native.curvature import Factored
+from kmopt.native.program import Program, State
+from kmopt.native.watch import Watch
+from kmopt.native.working_sets import data_scale
+
+_STEPS, _NARROWING, _SEARCHES = 45, 5.0, 8
+_FEW_ROWS = 300
+
+
+def _multipliers(rows: Rows, error: Array, stiffness: Array) -> Array:
+    alpha = np.clip(error, -rows.width, rows.width)
+    alpha -= error
+    alpha *= stiffness
+    return np.clip(alpha, rows.lower, rows.upper, out=alpha)
+
+
+def smoothed_guess(program: Program, watch: Watch) -> State | None:
+    """None if the steps do not settle, or the program has no such form."""
+    curvature, rows, A = program.curvature, program.rows, program.A
+    caps = rows.upper - rows.lower
+    sloped = np.isfinite(caps) & (caps > 0) & (rows.softness == 0)
+    if not isinstance(curvature, Factored) or (program.own.lower < program.own.upper).any() or sloped.mean() < 0.5:
+        return None
+    G, rank = curvature.G, curvature.G.shape[1]
+    caps = np.where(sloped, caps, 10 * caps[sloped].mean())
+    x, error, band = np.zeros(rank + A.shape[1]), -rows.centre, 2 * data_scale(rows)
+    ridge = np.r_[np.ones(rank), np.zeros(A.shape[1])]
+    for _ in range(_STEPS):
+        if not watch.step():
+            return None
+        stiffness = 1 / np.maximum(rows.softness, band / caps)
+        alpha = _multipliers(rows, error, stiffness)
+        curved = np.flatnonzero((rows.lower < alpha) & (alpha < rows.upper) & (np.abs(error) >= rows.width))
+        gradient = ridge * x + np.r_[curvature.q - matmul(alpha, G), program.beta(alpha)]
+        # While the band is wide, a sample of it shows the curvature well enough.
+        every = len(curved) // (20 * len(x)) + 1
+        sample = curved[::every]
+        hessian = lower_square(np.hstack([G[sample], A[sample]]) * np.sqrt(every * stiffness[sample])[:, None])
+        np.fill_diagonal(hessian, hessian.diagonal() * (1 + 1e-12) + ridge + 1e-9 * stiffness.mean())
+        _, step, failed = lapack.dposv(hessian, -gradient, lower=True)
+        if failed:
+            return None
+        move = matmul(G, step[:rank]) + matmul(A, step[rank:])
+        start = gradient @ step
+        constant, bend = start + matmul(alpha, move), step @ (ridge * step)
+        # The slope along the step rises, so false position finds a length at which it is nearly 0.
+        length, low, high = 1.0, (0.0, start), None
+        for _ in range(_SEARCHES):
+            slope = constant + length * bend - matmul(_multipliers(rows, error + length * move, stiffness), move)
+            if abs(slope) < -0.2 * start or (slope < 0 and high is None and length > 3):
+                break
+            low, high = ((length, slope), high) if slope < 0 else (low, (length, slope))
+            length = 2 * length if high is None else low[0] + (high[0] - low[0]) * np.clip(low[1] / (low[1] - high[1]), 0.1, 0.9)
+        x += length * step
+        error += length * move
+        watch.report("smoothed Newton", band=band, rows=len(curved))
+        moved = np.sqrt(matmul(move, move) / len(move))
+        if len(curved) > max(_FEW_ROWS, 3 * len(x)) * 1.5:
+            band /= min(_NARROWING, len(curved) / _FEW_ROWS) if moved < band / 4 else 1
+        elif moved < band / 10:
+            alpha = _multipliers(rows, error, stiffness)
+            return State(alpha, x[rank:], x[:rank])
+    return None
