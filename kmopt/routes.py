@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import cvxpy as cp
-import numpy as np
 
 from kmopt.answers import Candidate, Source, best_reading, solution_from, solution_without_point
 from kmopt.approximate import approximate_reading
@@ -93,7 +92,7 @@ def _native_attempt(
     run = run_native(reduction.balanced, start, watch, rank=settings.rank)
     if run.iterate and run.iterate.factors:
         return run, approximate_reading(reduction, run.iterate, tol)
-    candidate = run.iterate and best_reading(reduction, run.iterate, tol)
+    candidate = best_reading(reduction, run.iterate, tol) if run.iterate else None
     if not candidate or not grams or candidate.iterate.w is not None or deadline.passed:
         return run, candidate
     enough = tol / 100 if max(map(len, grams)) <= SMALL else settings.aim or tol

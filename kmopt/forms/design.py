@@ -94,6 +94,6 @@ class Design:
         dense = 20 * on_full.nnz > np.prod(on_full.shape)
         full = matmul(on_full.toarray(), self.full) if dense else on_full @ self.full
         full[beside.row, beside.col] += beside.data
-        thin = scaled(thin, np.isin(np.arange(left.shape[0]), rows, invert=True))
+        thin = scaled(thin, np.isin(np.arange(left.shape[0]), rows, invert=True).astype(float))
         thin.eliminate_zeros()
         return Design(thin, rows, full)

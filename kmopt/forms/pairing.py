@@ -96,7 +96,9 @@ def _candidates(directions: Sparse, rises: Mask, ramps: Ramps, families: Indices
     order = np.argsort(ramps.origin, kind="stable")
     for key in (4 * families + 2 * rises + ramps.hard, fingerprint):
         order = order[np.argsort(key[order], kind="stable")]
-    starts = np.flatnonzero((np.diff(fingerprint[order], prepend=np.nan) != 0) | (np.diff(families[order], prepend=0) != 0))
+    starts = np.flatnonzero(
+        (np.diff(fingerprint[order], prepend=np.nan) != 0) | (np.diff(families[order], prepend=0) != 0)
+    )
     sizes = np.diff(starts, append=len(order))
     falling = sizes - np.add.reduceat(rises[order], starts, dtype=np.intp)
     pairs = np.minimum(falling, sizes - falling)

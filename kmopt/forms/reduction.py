@@ -128,8 +128,9 @@ class Reduction:
 
     def _columns_from_u(self, count: int) -> Design:
         """The system's columns as a function of the form's, kernel components aside."""
-        rows, columns, values = [self._kept], [np.arange(len(self._kept))], [np.ones(len(self._kept))]
-        full_rows, full = [np.zeros(0, dtype=np.intp)], [np.zeros((0, count))]
+        rows, columns, full_rows = [self._kept], [np.arange(len(self._kept))], [np.zeros(0, dtype=np.intp)]
+        values: list[Array] = [np.ones(len(self._kept))]
+        full: list[Array] = [np.zeros((0, count))]
         for function, layout in self.statement.layouts.items():
             places, offsets = self._value_columns(function), self.offset_columns[function]
             if isinstance(function, Expansion):

@@ -121,7 +121,11 @@ def median_logs(labels: Indices, values: Array) -> tuple[Indices, Array]:
     labels, values = labels[useful], np.abs(values[useful])
     if len(labels) > _SAMPLED:
         # Many values of one label need only a sample for their median.
-        kept = np.bincount(labels)[labels] < _SAMPLED / 2 if labels.max() < len(labels) else np.ones(len(labels), dtype=bool)
+        kept = (
+            np.bincount(labels)[labels] < _SAMPLED / 2
+            if labels.max() < len(labels)
+            else np.ones(len(labels), dtype=bool)
+        )
         kept[:: len(labels) // _SAMPLED] = True
         labels, values = labels[kept], values[kept]
     order = np.lexsort((values, labels))

@@ -1,7 +1,7 @@
 """Linear functionals, and the Gram block between two sets of them."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -73,16 +73,17 @@ class Functionals:
         extent = self.upper.max(axis=0) - self.points.min(axis=0)
         return np.where(self.orders > 0, np.where(extent > 0, extent, 1.0)[self.axes] ** -self.orders, self.of_one)
 
-    def operators(self) -> Iterator[tuple[Indices, Operator]]:
+    @cached_property
+    def operators(self) -> list[tuple[Indices, Operator]]:
         """The rows of each kind."""
         if self.only_values:
-            yield np.arange(len(self)), Operator(self.points, self.points)
-            return
-        for order, axis in (
-            divmod(kind, self.features) for kind in np.unique(self.orders * self.features + self.axes).tolist()
-        ):
-            rows = np.flatnonzero((self.orders == order) & (self.axes == axis))
-            yield rows, Operator(self.points[rows], self.upper[rows], order, axis)
+            return [(np.arange(len(self)), Operator(self.points, self.points))]
+        kinds, found = (self.orders - INTEGRAL) * self.features + self.axes, []
+        for kind in np.flatnonzero(np.bincount(kinds)):
+            rows = np.flatnonzero(kinds == kind)
+            order, axis = int(self.orders[rows[0]]), int(self.axes[rows[0]])
+            found.append((rows, Operator(self.points[rows], self.upper[rows], order, axis)))
+        return found
 
     def take(self, rows: Indices | slice) -> "Functionals":
         points = self.points[rows]
@@ -104,9 +105,12 @@ def gram_block(kernel: Kernel, left: Functionals, right: Functionals) -> Array:
         return kernel._in_tiles(left.points, right.points)
     block = np.zeros((len(left), len(right)))
     if block.size:
-        for rows, first in left.operators():
-            for columns, second in right.operators():
-                block[np.ix_(rows, columns)] = kernel._block(first, second)
+        for rows, first in left.operators:
+            for columns, second in right.operators:
+                # A slice is several times quicker to write through.
+                adjacent = columns[-1] - columns[0] == len(columns) - 1
+                place = (rows, slice(columns[0], columns[-1] + 1)) if adjacent else np.ix_(rows, columns)
+                block[place] = kernel._block(first, second)
     return block
 
 
@@ -116,8 +120,8 @@ def gram_times(kernel: Kernel, left: Functionals, right: Functionals, coef: Arra
     if not len(support) or not len(left):
         return values
     right, coef = right.take(support), coef[support]
-    for rows, first in left.operators():
-        for columns, second in right.operators():
+    for rows, first in left.operators:
+        for columns, second in right.operators:
             values[rows] += _operator_times(kernel, first, second, coef[columns])
     return kernel._finite(values)
 
@@ -138,7 +142,7 @@ def _operator_times(kernel: Kernel, left: Operator, right: Operator, coef: Array
 
 def gram_diagonal(kernel: Kernel, functionals: Functionals) -> Array:
     diagonal = np.empty(len(functionals))
-    for rows, operator in functionals.operators():
+    for rows, operator in functionals.operators:
         if not operator.order:
             diagonal[rows] = kernel.diag(operator.points) if len(rows) else 0
             continue

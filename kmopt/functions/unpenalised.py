@@ -47,7 +47,7 @@ class Unpenalised:
 
     def monomials(self, functionals: Functionals) -> Array:
         columns = np.empty((len(functionals), len(self.exponents)))
-        for rows, operator in functionals.operators():
+        for rows, operator in functionals.operators:
             columns[rows] = on_monomials(operator, self.exponents, self.centre, self.scale)
         return columns
 
@@ -56,7 +56,7 @@ class Unpenalised:
         monomials = self.monomials(functionals)
         if self.basis is None or not len(functionals):
             return monomials
-        rows, blocks = zip(*((rows, on_basis(self.basis, op)) for rows, op in functionals.operators()), strict=True)
+        rows, blocks = zip(*((rows, on_basis(self.basis, op)) for rows, op in functionals.operators), strict=True)
         if len({block.shape[1] for block in blocks}) > 1:
             raise InputError("basis gives different numbers of columns for values, derivatives and integrals.")
         return np.hstack([monomials, np.vstack(blocks)[np.argsort(np.concatenate(rows))]])

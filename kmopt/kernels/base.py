@@ -65,6 +65,10 @@ class Kernel(ABC):
         """k(s + ε, t + δ) for two derivatives."""
         raise NotImplementedError
 
+    def _derivative(self, left: Operator, right: Operator) -> Array:
+        """The block between two derivatives."""
+        return self._jet(left, right).derivative
+
     def _integral(self, left: Operator, right: Operator) -> Array:
         """The block between an integral and any operator."""
         raise InputError(
@@ -137,7 +141,7 @@ class Kernel(ABC):
                 return self._finite(self._integral(left, right))
             if right.order == INTEGRAL:
                 return self._finite(self._integral(right, left).T)
-            return self._finite(self._jet(left, right).derivative)
+            return self._finite(self._derivative(left, right))
 
     def diag(self, X: Any) -> Array:
         """The diagonal of the Gram matrix."""

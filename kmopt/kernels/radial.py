@@ -98,6 +98,20 @@ class Gaussian(WithBandwidth, Radial):
     def _profile_derivative(self, squared: Array, order: int) -> Array:
         return np.exp(squared / -self.bandwidth) / (-self.bandwidth) ** order
 
+    def _derivative(self, left: Operator, right: Operator) -> Array:
+        """Each axis that moves multiplies the kernel by a Hermite polynomial."""
+        block, scale = self._matrix(left.points, right.points), math.sqrt(self.bandwidth)
+        for axis in {side.axis for side in (left, right) if side.order}:
+            order = left.order_along(axis) + right.order_along(axis)
+            x = np.subtract.outer(left.points[:, axis], right.points[:, axis])
+            x *= 2 / scale
+            previous, hermite = np.ones(1), x
+            for k in range(1, order):
+                previous, hermite = hermite, x * hermite - 2 * k * previous
+            block *= hermite
+            block *= (-1) ** left.order_along(axis) / scale**order
+        return block
+
     def _line(self, features: int) -> Line:
         scale = math.sqrt(self.bandwidth)
 

@@ -25,7 +25,7 @@ def block_pivots(program: Program, state: State, watch: Watch, s: Array | None =
         )
         s = None
         if pieces is not None:
-            before, changes = changes, np.count_nonzero(guess != pieces)
+            before, changes = changes, int(np.count_nonzero(guess != pieces))
             if worst > _ROUNDING or changes > 1.5 * before + 5:
                 break
             if not changes:
@@ -43,9 +43,10 @@ def block_pivots(program: Program, state: State, watch: Watch, s: Array | None =
                 errors = sloped_errors(rows, np.r_[state.alpha, np.zeros(len(beta))], pieces)
                 defect = (rows.centre + errors - np.r_[program.s(state), state.u]) * free
                 imbalance = beta - np.where(free[count:], E[count:] * defect[count:], fixed[count:])
+                sizes = np.abs(state.alpha) + free[:count] * program.determined_to(state)
                 worst = max(
                     ratio(np.abs(defect[:count]).max(), program.noise(state).max()),
-                    ratio(np.abs(imbalance).max(initial=0), program.beta_noise(state.alpha).max(initial=0)),
+                    ratio(np.abs(imbalance).max(initial=0), program.beta_noise(sizes).max(initial=0)),
                 )
                 if worst <= 4 or worst > least / 2:
                     break

@@ -9,7 +9,7 @@ from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 from kmopt.native.working_sets import by_active_set, shuffled, solve_small, top
 
-_ROUNDS, _EXTRA = 60, 100
+_ROUNDS, _EXTRA = 60, 250
 
 
 def by_column_sets(program: Program, state: State, watch: Watch) -> State:
@@ -28,12 +28,17 @@ def by_column_sets(program: Program, state: State, watch: Watch) -> State:
             if outside.max(initial=0) <= 0:
                 return replace(state, exact=True)
         kept = ~kinked | (state.u != own.centre)
-        chosen = top(np.where(kept, np.inf, shuffled(scores, random)), int(kept.sum()) + max(_EXTRA, int(kept.sum())))
+        chosen = top(
+            np.where(kept, np.inf, shuffled(scores, random)), int(kept.sum()) + max(_EXTRA, int(kept.sum()))
+        )
         if not watch.step():
             break
         A, u = program.A.take(chosen, axis=1), state.u[chosen]
         shifted = replace(rows, centre=rows.centre - (s - matmul(A, u)))
-        small, part = Program(program.curvature, A, program.cost[chosen], shifted, own.take(chosen)), replace(state, u=u)
+        small, part = (
+            Program(program.curvature, A, program.cost[chosen], shifted, own.take(chosen)),
+            replace(state, u=u),
+        )
         if squares.all():
             # Violated columns start well inside their bounds, so that they arrive one by one.
             wrong = ~kept[chosen] & (scores[chosen] > 0)

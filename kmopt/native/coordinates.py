@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from kmopt.arrays import Array
+from kmopt.arrays import Array, Indices
 
 _NEVER = 1e300
 _SLOPPY = {"contract", "nnan", "ninf", "nsz", "reassoc", "arcp"}
@@ -81,7 +81,7 @@ def descend(H: Array, slope: Array, alpha: Array, limits: Array, target: float, 
 
 
 @numba.njit(cache=True, inline="always")
-def _largest(bits: Array) -> int:
+def _largest(bits: Indices) -> int:
     """The position of a largest entry, up to its last 16 bits, which make way for that position."""
     best = 0
     for k in range(len(bits)):

@@ -149,11 +149,10 @@ class Term:
 
     def times(self, alpha: Array) -> Array:
         places, count = self.places.ravel(), len(self.grams[0][1])
-        coef = np.bincount(places, (self.factors * alpha).ravel(), count)
-        values = sum(
-            weight * (gram.values(coef)[places] if len(places) >= count else gram.values_at(places, coef))
-            for weight, gram in self.grams
-        )
+        coef = np.bincount(places, (self.factors * alpha).ravel(), count).astype(float, copy=False)
+        values = np.zeros(len(places))
+        for weight, gram in self.grams:
+            values += weight * (gram.values(coef)[places] if len(places) >= count else gram.values_at(places, coef))
         return np.sum(self.factors * np.reshape(values, self.places.shape), axis=0)
 
     def _block(self, rows: Indices, columns: Indices) -> Array:

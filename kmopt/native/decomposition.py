@@ -58,7 +58,7 @@ class _Decomposition:
             chosen = top(scores, size)
             small, part = program.restricted(chosen, state)
             state = program.extended(state, chosen, self._block(small, part, max(target / 2, worst / 10)))
-            self.stalled |= np.count_nonzero(free) > 3 * _BLOCK or (
+            self.stalled |= int(free.sum()) > 3 * _BLOCK or (
                 program is self._program and is_crowded(program, state)
             )
         return state

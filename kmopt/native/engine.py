@@ -68,9 +68,8 @@ def solve(
     shares = (guess or Iterate.zero(form)).shares
     with np.errstate(all="ignore"):
         program = assembly.program(shares)
-        fit = Fit(
-            assembly, shares, program, *solve_smooth(program, guess and assembly.state(program, guess), watch)
-        )
+        state = assembly.state(program, guess) if guess else None
+        fit = Fit(assembly, shares, program, *solve_smooth(program, state, watch))
         return _completed(balanced, fit, watch)
 
 

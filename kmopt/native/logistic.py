@@ -59,7 +59,8 @@ def solve_smooth(program: Program, start: State | None, watch: Watch, s: Array |
         value = np.inf if constrained and not number else _value(program, state)
         for halving in range(_HALVINGS):
             parts = zip((state.alpha, state.u, state.w), (target.alpha, target.u, target.w), strict=True)
-            trial = State(*(new + (1 - 0.5**halving) * (old - new) for old, new in parts))
+            alpha, u, w = (new + (1 - 0.5**halving) * (old - new) for old, new in parts)
+            trial = State(alpha, u, w)
             if _value(program, trial) <= value + 1e3 * EPS * abs(value):
                 break
         step = np.abs(np.r_[program.s(trial) - s, trial.u - state.u]).max() / program.all_rows.temperature.max()

@@ -6,7 +6,7 @@ from enum import Enum
 import cvxpy as cp
 import numpy as np
 
-from kmopt.arrays import Array
+from kmopt.arrays import Array, Mask
 from kmopt.forms.rows import Rows
 from kmopt.native.block_pivots import block_pivots
 from kmopt.native.column_sets import by_column_sets
@@ -42,7 +42,7 @@ class Method(Enum):
 def method_for(rows: Rows, own: Rows, has_cost: bool, curved: bool, factored: bool) -> Method:
     """`curved` says that a norm is penalised, and `factored` that its Gram matrices are used through factors."""
 
-    def plain(part: Rows) -> Array:
+    def plain(part: Rows) -> Mask:
         return (np.isinf(part.lower) & np.isinf(part.upper) & (part.width == 0)) | (part.lower == part.upper)
 
     if plain(rows).all() and plain(own).all():
@@ -74,7 +74,7 @@ def solve_program(program: Program, start: State | None, watch: Watch, s: Array 
         state = block_pivots(program.stored(state) if fits else program, state, watch)
     elif method is Method.DECOMPOSITION:
         state = decompose(program, state, watch)
-        if not watch.deadline.passed and not (fits and is_crowded(program, state)):
+        if not watch.deadline.passed and not (start is None and fits and is_crowded(program, state)):
             state = settle(program, state, watch)
     elif method is Method.COLUMN_SETS:
         state = by_column_sets(program, state, watch)
@@ -106,5 +106,3 @@ def _by_interior_point(program: Program, watch: Watch) -> tuple[State, str]:
         if settled.exact
         else (state, cp.USER_LIMIT if watch.deadline.passed else outcome.status)
     )
-
-

@@ -59,6 +59,11 @@ class Program:
     def beta_noise(self, alpha: Array) -> Array:
         return EPS * (matmul(np.abs(alpha), self._absolute) + np.abs(self.cost))
 
+    def determined_to(self, state: State) -> Array:
+        """How closely the rounding in s fixes a free α, over eps. It gives multipliers that vanish a size."""
+        stiffness = self.curvature.diagonal + self.rows.softness
+        return np.minimum(self.noise(state) / (EPS * np.where(stiffness > 0, stiffness, np.inf)), 1e-3)
+
     def moved(self, state: State, alpha: Array, u: Array) -> State:
         return State(alpha, u, state.w + self.curvature.lift(alpha - state.alpha))
 

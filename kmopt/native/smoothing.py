@@ -62,7 +62,11 @@ def smoothed_guess(program: Program, watch: Watch) -> State | None:
             if abs(slope) < -0.2 * start or (slope < 0 and high is None and length > 3):
                 break
             low, high = ((length, slope), high) if slope < 0 else (low, (length, slope))
-            length = 2 * length if high is None else low[0] + (high[0] - low[0]) * np.clip(low[1] / (low[1] - high[1]), 0.1, 0.9)
+            length = (
+                2 * length
+                if high is None
+                else low[0] + (high[0] - low[0]) * np.clip(low[1] / (low[1] - high[1]), 0.1, 0.9)
+            )
         x += length * step
         error += length * move
         watch.report("smoothed Newton", band=band, rows=len(curved))

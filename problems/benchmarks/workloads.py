@@ -7,6 +7,7 @@ from functools import partial
 import cvxpy as cp
 import numpy as np
 from sklearn.linear_model import LassoLars
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR
 
 import kmopt as km
@@ -120,7 +121,11 @@ def k_lasso(seed):
     state = partial(F.k_lasso, X, y, kernel, lam=lam)
 
     def lars():
-        return LassoLars(alpha=lam / len(y), fit_intercept=False, max_iter=10_000).fit(kernel(X), y).coef_
+        return (
+            LassoLars(alpha=lam / len(y), fit_intercept=False, max_iter=10_000)
+            .fit(rbf_kernel(X, gamma=20), y)
+            .coef_
+        )
 
     return Workload(
         lambda: state().solve(), [Peer("LassoLars", 2, [lars], lambda a: km.check(state(), coef=a).gap)]

@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 import kmopt as km
 from kmopt.kernels import Cubic, Gaussian, Laplacian, ThinPlate
 from kmopt.native.watch import Watch
-from tests.support import hints, quietly, sample
+from tests.support import hints, plain_value, quietly, sample
 
 F = km.formulations
 
@@ -123,9 +123,7 @@ def test_linear_programs_against_highs(name):
         "lp_svr": {"C": 2, "epsilon": 0.1},
     }
     problem = getattr(F, name)(X, y, Gaussian(0.05), **keywords[name])
-    assert problem.solve("NATIVE").value == pytest.approx(
-        problem.primal().solve("HIGHS", ignore_dpp=True), rel=1e-6
-    )
+    assert problem.solve("NATIVE").value == pytest.approx(plain_value(problem.primal(), "HIGHS"), rel=1e-6)
 
 
 def test_the_memory_budget_holds():
