@@ -30,10 +30,11 @@ def optimum(case):
     return case["verification"]["objective"]
 
 
+@pytest.mark.parametrize("solver", [None, "NATIVE"])
 @pytest.mark.parametrize("name", CASES)
-def test_default_solve_matches_the_peer(name):
+def test_a_solve_matches_the_peer(name, solver):
     case = CASES[name]
-    solution = problem_of(case).solve()
+    solution = problem_of(case).solve(solver)
     expected, tolerance = case["expected"], case["tolerance"]
     assert solution.status == "optimal"
     assert solution.value == pytest.approx(expected["objective"], rel=tolerance["objective_rel"])

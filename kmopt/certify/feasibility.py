@@ -13,7 +13,7 @@ from kmopt.certify.certificate import Condition
 from kmopt.forms.lowering import LINEAR_CONSTRAINTS
 from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
-from kmopt.forms.trees import Evaluator, addends, is_linear, nodes
+from kmopt.forms.trees import Evaluator, Huber, addends, is_linear, nodes
 from kmopt.forms.validation import brief
 from kmopt.functions.norms import side_violation
 from kmopt.functions.placeholders import Evaluation
@@ -142,7 +142,7 @@ def _outside_domain(node: Any, evaluate: Evaluator) -> bool:
     """An atom's formula may give a finite and wrong value outside its domain, as 1/x does for x < 0."""
     if not isinstance(node, cp.Expression) or not node.args or node.is_constant() or is_linear(node):
         return False
-    if isinstance(node, (cp.abs, cp.maximum, cp.minimum, cp.norm1, cp.norm_inf, cp.huber)):
+    if isinstance(node, (cp.abs, cp.maximum, cp.minimum, cp.norm1, cp.norm_inf, Huber)):
         return False
     values = [evaluate(arg) for arg in node.args]
     if not all(np.isfinite(value).all() for value in values):

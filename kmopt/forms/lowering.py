@@ -21,7 +21,7 @@ from kmopt.forms.cones import Cones, QuadraticCones
 from kmopt.forms.foreign import ConicRows, Foreign, conic_rows
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers, Ramps, System
-from kmopt.forms.trees import constant_value, is_linear, is_square
+from kmopt.forms.trees import Huber, constant_value, is_linear, is_square
 from kmopt.forms.validation import brief, quadratic_root
 from kmopt.functions.placeholders import Norm
 from kmopt.functions.unknown import Expansion, Function
@@ -218,7 +218,7 @@ class Lowering:
             return bound
         if isinstance(node, (cp.abs, cp.norm1, cp.max, cp.min, cp.norm_inf)):
             return self._lower_extreme(node)
-        if is_square(node) or isinstance(node, (cp.huber, cp.quad_over_lin, cp.QuadForm)):
+        if is_square(node) or isinstance(node, (Huber, cp.quad_over_lin, cp.QuadForm)):
             lowered = self._lower_quadratic(node, in_objective)
             if lowered is not None:
                 return lowered
@@ -252,7 +252,7 @@ class Lowering:
 
     def _lower_quadratic(self, node: Any, in_objective: bool) -> Affine | None:
         """Squares in the objective become soft ramps; elsewhere they need cones."""
-        if isinstance(node, cp.huber) and not in_objective:
+        if isinstance(node, Huber) and not in_objective:
             return None
         if isinstance(node, cp.QuadForm) and not (node.args[1].is_constant() and node.is_convex()):
             return None
@@ -272,7 +272,7 @@ class Lowering:
         if not divisor.matrix.nnz and divisor.offset.item() <= 0:
             raise InputError(f"The divisor in {brief(node)} is not positive; give it a positive value.")
         if in_objective and not divisor.matrix.nnz:
-            threshold = constant_value(node.M) if isinstance(node, cp.huber) else np.inf
+            threshold = constant_value(node.M) if isinstance(node, Huber) else np.inf
             factor = 1 / divisor.offset.item()
             self._squares.append(_Squares(node, arg, columns.ravel()[members], factor, threshold))
         else:

@@ -18,6 +18,8 @@ from kmopt.arrays import Array, ratio
 from kmopt.blas import matmul
 
 STACKS = (Hstack, Vstack, Concatenate)
+# cp.huber is a class in cvxpy 1.9, and a function that picks one from 1.10 on.
+Huber: Any = type(cp.huber(0.0))
 
 
 def nodes(roots: Iterable[Any]) -> Iterator[Any]:

@@ -115,7 +115,7 @@ def test_the_lasso_on_a_large_matrix_however_it_is_typed():
 
 
 @pytest.mark.parametrize("name", ["k_dantzig", "k_lad_lasso", "lp_svr"])
-def test_linear_programs_against_highs(name):
+def test_linear_programs_against_clarabel(name):
     X, y = sample(n=150, features=2)
     keywords = {
         "k_dantzig": {"t": 0.5, "degree": 0},
@@ -123,7 +123,7 @@ def test_linear_programs_against_highs(name):
         "lp_svr": {"C": 2, "epsilon": 0.1},
     }
     problem = getattr(F, name)(X, y, Gaussian(0.05), **keywords[name])
-    assert problem.solve("NATIVE").value == pytest.approx(plain_value(problem.primal(), "HIGHS"), rel=1e-6)
+    assert problem.solve("NATIVE").value == pytest.approx(plain_value(problem.primal()), rel=1e-6)
 
 
 def test_the_memory_budget_holds():
