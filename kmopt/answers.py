@@ -53,6 +53,14 @@ class Candidate:
     def beats(self, other: "Candidate | None") -> bool:
         return other is None or self.judgement.error < other.judgement.error
 
+    @property
+    def start(self) -> Iterate:
+        """The iterate, with what a solve of a nearby problem needs to know its pieces."""
+        form, s = self.judgement.reduction.form, self.judgement.row_values
+        if not form.piecewise or len(s) != len(form.rows):
+            return self.iterate
+        return replace(self.iterate, errors=s - form.rows.centre, rows=form.rows)
+
 
 def best_reading(reduction: Reduction, iterate: Iterate, tol: float, nearby: bool = False) -> Candidate:
     """Prefer the function that the multipliers prescribe, whose coefficients are the textbook's α."""
@@ -68,7 +76,7 @@ def _readings(reduction: Reduction, iterate: Iterate, tol: float, nearby: bool) 
     balanced = reduction.balanced
 
     def judged(iterate: Iterate, from_multipliers: bool, multipliers: Multipliers) -> Candidate:
-        point = reduction.point(reduction.component_coefs(iterate, from_multipliers), iterate.u, iterate.shares)
+        point = reduction.point(reduction.form.coefs(iterate, from_multipliers), iterate.u, iterate.shares)
         return Candidate(Judgement(reduction, point, multipliers, tol), iterate)
 
     multipliers = Multipliers.of(reduction, iterate.alpha, nearby)
@@ -124,7 +132,7 @@ def _shared_expansion(candidate: Candidate) -> SharedExpansion | None:
 
 def _with_alpha(candidate: Candidate) -> Point:
     reduction, point = candidate.judgement.reduction, candidate.judgement.point
-    coefs = reduction.function_coefs(reduction.component_coefs(candidate.iterate, from_multipliers=True))
+    coefs = reduction.function_coefs(reduction.form.coefs(candidate.iterate, from_multipliers=True))
     return replace(
         point, functions={f: fit.reporting(coefs[f]) if f in coefs else fit for f, fit in point.functions.items()}
     )
@@ -139,7 +147,7 @@ def solution_from(candidate: Candidate, source: Source) -> Solution:
     answer = Answer(
         _with_alpha(candidate) if candidate.shortened else judgement.point,
         judgement.duals | totals,
-        candidate.iterate,
+        candidate.start,
         shared,
         judgement.multipliers.nearby,
     )

@@ -1,21 +1,23 @@
 """The problem that users hold."""
 
-import warnings
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import cvxpy as cp
 
 from kmopt import refinement, routes
-from kmopt.errors import NotCertifiedWarning
 from kmopt.explaining.explanation import Explanation, explain
 from kmopt.forms.exports import export_dual, export_primal
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
 from kmopt.functions.placeholders import Placeholder
+from kmopt.parametric.path import Path
+from kmopt.parametric.region import Region
 from kmopt.parametric.sweep import sweep
+from kmopt.parametric.tracing import trace
 from kmopt.settings import Settings
-from kmopt.solution import Solution
+from kmopt.solution import Solution, warn_unless_certified
 from kmopt.solvers.session import Session
 
 
@@ -124,7 +126,7 @@ class Problem:
         solution = refinement.solve(Reduction(self._statement), self._session, settings)
         self._statement = solution._statement  # with its grids, so that `check` can read this solution's coef
         self._publish(solution)
-        _warn_unless_certified(solution)
+        warn_unless_certified(solution)
         return solution
 
     def sweep(
@@ -137,13 +139,32 @@ class Problem:
     ) -> list[Solution]:
         """Solve at each of `values` of a parameter, given as itself or by name, factoring and compiling once.
 
-        "warm" starts each solve from the one before; "cold" does not. The parameter, the variables and
-        this problem's status are left as they were.
+        "cold" starts each solve afresh, "warm" from the one before, and "predict" from a step along that one's
+        tangent. "exact" reads the solutions from the `path`. The parameter, the variables and this problem's
+        status are left as they were.
         """
         solutions = sweep(self._statement, parameter, values, solver, strategy, solve_arguments)
         for solution in solutions:
-            _warn_unless_certified(solution)
+            warn_unless_certified(solution)
         return solutions
+
+    def path(self, parameter: Any, lower: float = 0, upper: float = math.inf) -> Path:
+        """The exact solution for every value of a scalar parameter, given as itself or by name, in a range.
+
+        It exists where the solution is piecewise linear in the parameter or in its reciprocal, and for a
+        weight on the penalty of a quadratic criterion. Otherwise the error says why.
+
+        >>> import kmopt as km
+        >>> x = [-2, -1, 1, 2]
+        >>> path = km.formulations.svm(x, [-1, -1, 1, 1], km.kernels.Linear(), C=1).path("C")
+        >>> path.knots.round(6).tolist(), path(0.25).predict([1]).round(6).tolist()
+        ([0.083333, 0.25, 0.5], [0.5])
+        """
+        return trace(self._statement, parameter, lower, upper)
+
+    def region(self, *parameters: Any) -> Region:
+        """The values of some scalar parameters, around the present ones, for which the solution is affine in them."""
+        return Region(self._statement, parameters)
 
     def _publish(self, solution: Solution | None) -> None:
         """Leave the result on the cvxpy objects, as cvxpy does; None clears an older one."""
@@ -167,9 +188,3 @@ class Problem:
             "constraints": self.constraints,
         }
         return f"<kmopt.Problem: {', '.join(f'{len(items)} {name}' for name, items in counts.items())}>"
-
-
-def _warn_unless_certified(solution: Solution) -> None:
-    if solution.status != cp.OPTIMAL:
-        message = f"The solve ended as {solution.status}.\n{solution.certificate}"
-        warnings.warn(message, NotCertifiedWarning, stacklevel=3)

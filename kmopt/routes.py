@@ -63,7 +63,7 @@ def solve(reduction: Reduction, session: Session, settings: Settings) -> Solutio
     doubtful = not diagnosed and not deadline.passed and best.judgement.may_hide_a_conflict
     if doubtful and (proof := diagnose(reduction, deadline)):
         return solution_without_point(reduction, proof, source, tol)
-    session.last = best.iterate
+    session.last = best.start
     return solution_from(best, source)
 
 

@@ -1,23 +1,22 @@
 """The result of a solve."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
-import numpy as np
 
-from kmopt.arrays import Array, Indices, frozen
+from kmopt.arrays import Array, Indices
 from kmopt.certify.certificate import Certificate
-from kmopt.errors import InputError, KmoptError
+from kmopt.errors import InputError, KmoptError, NotCertifiedWarning
 from kmopt.forms.form import Iterate
 from kmopt.forms.point import Point
 from kmopt.forms.prices import loss_multipliers
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
-from kmopt.functions.algebra import Combination, Member
-from kmopt.functions.known import KnownFunction
-from kmopt.functions.merging import SharedExpansion, merged
+from kmopt.functions.merging import SharedExpansion
+from kmopt.reading import Reading, plain
 
 
 @dataclass(frozen=True)
@@ -53,48 +52,35 @@ class Solution:
     @property
     def parameters(self) -> dict[str, Any]:
         """The values at which the problem was solved, by name."""
-        return {p.name(): _plain(self._parameter_values[p.id]) for p in self._statement.parameters}
+        return {p.name(): plain(self._parameter_values[p.id]) for p in self._statement.parameters}
 
     def predict(self, X: Any) -> Array:
         """The model's scores at X: shape (n,), or a column for each function if the model is a list."""
-        model = self._model()
-        if isinstance(model, list):
-            return np.column_stack([self._fitted(member)(X) for member in model])
-        return self._fitted(model)(X)
+        return self._reading().predict(X)
 
     @property
     def coef(self) -> Array:
         """α in f = Σ α_i k(x_i, ·); for multiple kernel learning, the α that all the kernels share."""
-        shared = self._found().shared
-        return frozen(shared.coef) if shared is not None else self._single().coef
+        return self._reading().coef
 
     @property
     def offset(self) -> Array:
         """The coefficients of the unpenalised part: 1, x₁, x₂, …, then the basis."""
-        return self._single().offset
+        return self._reading().offset
 
     @property
     def support(self) -> Indices:
         """The indices where `coef` is not zero."""
-        return np.flatnonzero(self.coef)
+        return self._reading().support
 
     def __getitem__(self, key: Any) -> Any:
         """A function's fit, an expression's value or a constraint's multiplier. A name also works as a key."""
-        answer = self._found()
-        if isinstance(key, str):
-            key = self._statement.named(key)
-        if isinstance(key, Member):
-            fitted, constant = self._fitted(key), key.combination().constant
-            return merged(fitted, answer.shared, isinstance(constant, cp.Expression) or bool(constant)) or fitted
-        if isinstance(key, cp.Constraint):
-            if key.id not in answer.duals:
-                raise InputError("That constraint is not part of the solved problem; pass the object you listed.")
-            values = [_plain(value) for value in answer.duals[key.id]]
-            return values[0] if len(values) == 1 else values
-        if not isinstance(key, cp.Expression):
-            raise InputError(f"key is {key!r}; pass a function, an expression, a constraint or a name.")
-        with self._statement.at(self._parameter_values):
-            return _plain(answer.point.evaluator()(key))
+        if not isinstance(key, cp.Constraint):
+            return self._reading()[key]
+        if key.id not in (duals := self._found().duals):
+            raise InputError("That constraint is not part of the solved problem; pass the object you listed.")
+        values = [plain(value) for value in duals[key.id]]
+        return values[0] if len(values) == 1 else values
 
     def multipliers(self, term: Any) -> Any:
         """The multipliers of a loss in the objective, one for each residual; pass the object that you stated.
@@ -109,7 +95,7 @@ class Solution:
             raise InputError(f"term is a {type(term).__name__}; pass a loss or a constraint of the problem.")
         alpha = self._found().iterate.alpha
         with self._statement.at(self._parameter_values):
-            return _plain(loss_multipliers(Reduction(self._statement), alpha, term))
+            return plain(loss_multipliers(Reduction(self._statement), alpha, term))
 
     def __repr__(self) -> str:
         return (
@@ -124,33 +110,12 @@ class Solution:
             )
         return self._answer
 
-    def _model(self) -> Member | list[Member]:
-        if self._statement.model is None:
-            raise InputError(
-                f"The problem has {len(self._statement.functions)} functions and no model; pass model= to "
-                "km.Problem, or ask for one function with solution[f]."
-            )
-        return self._statement.model
-
-    def _fitted(self, member: Member) -> Combination:
-        combination = member.combination()
-        constant = combination.constant
-        if isinstance(constant, cp.Expression):
-            constant = np.asarray(self[constant]).item()
-        return Combination(self._found().point.known_weights(combination.weights), constant)
-
-    def _single(self) -> KnownFunction:
-        shared = self._found().shared
-        model = (
-            Combination(dict.fromkeys(shared.weights, 1.0), 0.0)
-            if shared and self._statement.model is None
-            else self._model()
-        )
-        function = None if isinstance(model, list) else self[model]
-        if not isinstance(function, KnownFunction):
-            raise InputError("The model holds several functions; ask each for its own, as in solution[f].coef.")
-        return function
+    def _reading(self) -> Reading:
+        answer = self._found()
+        return Reading(self._statement, self._parameter_values, answer.point, answer.shared)
 
 
-def _plain(value: Array) -> Any:
-    return float(value) if np.ndim(value) == 0 else np.array(value)
+def warn_unless_certified(solution: Solution, stacklevel: int = 3) -> None:
+    if solution.status != cp.OPTIMAL:
+        message = f"The solve ended as {solution.status}.\n{solution.certificate}"
+        warnings.warn(message, NotCertifiedWarning, stacklevel=stacklevel)

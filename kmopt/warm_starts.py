@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
-from kmopt.arrays import as_vector
+from kmopt.arrays import as_vector, ratio
 from kmopt.errors import InputError
-from kmopt.forms.form import Iterate
+from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.reduction import Reduction
 from kmopt.functions.unknown import Expansion
 from kmopt.native.polylines import is_free
@@ -19,15 +19,32 @@ from kmopt.solvers.session import Session
 def warm_iterate(reduction: Reduction, session: Session, warm_start: Any) -> Iterate | None:
     form = reduction.form
     if isinstance(warm_start, bool | np.bool_):
-        return session.last if warm_start and session.last and session.last.fits(form) else None
+        return carried(session.last, form) if warm_start and session.last and session.last.fits(form) else None
     if isinstance(warm_start, Solution):
         if warm_start._answer is None:
             return None
         iterate = warm_start._answer.iterate
         if not iterate.fits(form):
             raise InputError("warm_start is a solution of a problem of another shape; pass True or False instead.")
-        return replace(iterate, w=None, factors=None)
+        return carried(replace(iterate, w=None, factors=None), form)
     return _iterate_near(reduction, warm_start)
+
+
+def carried(iterate: Iterate, form: Form) -> Iterate:
+    """Another form's optimum, with each row on the same piece of its new polyline."""
+    old, new, alpha, errors = iterate.rows, form.rows, iterate.alpha, iterate.errors
+    if old is None or errors is None:
+        return iterate
+    before, after = (np.where(alpha > 0, rows.upper, rows.lower) for rows in (old, new))
+    bounded = np.isfinite(before) & np.isfinite(after) & (before != 0)
+    # Repairing the multipliers moves those on a bound by a rounding.
+    share = np.divide(alpha, before, out=np.zeros(len(alpha)), where=bounded)
+    alpha = np.where(bounded, np.where(share > 1 - 1e-10, 1, share) * np.where(bounded, after, 0), alpha)
+    outside = np.maximum(np.abs(errors) - old.width, 0) + np.where(alpha != 0, new.softness * np.abs(alpha), 0)
+    outside -= old.softness * np.abs(iterate.alpha)
+    inside = ratio(np.minimum(np.abs(errors), old.width), old.width) + (old.width == 0)
+    errors = np.sign(errors) * (inside * new.width + np.maximum(outside, 0))
+    return replace(iterate, alpha=alpha, w=iterate.w if form.with_role(Role.FREE) else None, errors=errors, rows=None)
 
 
 def _iterate_near(reduction: Reduction, coef: Any) -> Iterate:

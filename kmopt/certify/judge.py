@@ -84,6 +84,11 @@ class Judgement:
         return self.error <= self.tol
 
     @property
+    def row_values(self) -> Array:
+        """s on the paired rows."""
+        return self._rows[0]
+
+    @property
     def bracketed(self) -> bool:
         """Whether a feasible point and a finite bound show that the optimum is finite."""
         return self.feasibility.condition.ok and bool(np.isfinite(self.gap))

@@ -68,7 +68,7 @@ class Trial:
         reduction, form = self.reduction, self.reduction.form
         prescribes = len(form.with_role(Role.SQUARED)) == len(form.components)
         iterate = replace(self._reference, alpha=multipliers.bound.alpha)
-        point = reduction.point(reduction.component_coefs(iterate, prescribes), iterate.u, iterate.shares)
+        point = reduction.point(reduction.form.coefs(iterate, prescribes), iterate.u, iterate.shares)
         if not prescribes and self.solved._answer:
             point = self.solved._answer.point
         fits = point.functions.items()

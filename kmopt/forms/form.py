@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kmopt.arrays import Array, Indices, Mask
+from kmopt.arrays import Array, Indices, Mask, ratio
 from kmopt.blas import matmul
 from kmopt.forms.affine import Sparse
 from kmopt.forms.cones import Cones
@@ -82,6 +82,22 @@ class Form:
     def with_role(self, *roles: Role) -> list[int]:
         return [m for m, component in enumerate(self.components) if component.role in roles]
 
+    def coefs(self, iterate: "Iterate", from_multipliers: bool) -> list[Array]:
+        """Each component's coefficients: those that α prescribes, or w's on the factor's pivots."""
+        coefs = []
+        for m, (component, share) in enumerate(zip(self.components, iterate.shares, strict=True)):
+            pull = component.pull(iterate.alpha)
+            if iterate.w and (not from_multipliers or component.role is Role.FREE):
+                coefs.append(
+                    (iterate.factors[m] if iterate.factors else component.gram.factor).coefficients(iterate.w[m])
+                )
+            elif iterate.w and component.role is Role.BOUNDED:
+                direction = component.gram.L.T @ pull
+                coefs.append(pull * ratio(direction @ iterate.w[m], direction @ direction))
+            else:
+                coefs.append(pull * (component.gain * share))
+        return coefs
+
     @property
     def separable(self) -> bool:
         """Whether the rows are independent of one another, given s."""
@@ -121,6 +137,10 @@ class Iterate:
     """For each component, its weight on the simplex if it is shared, and otherwise 1."""
     factors: tuple[Factor, ...] | None = None
     """The factors that w refers to, if they only approximate the Gram matrices."""
+    errors: Array | None = None
+    """In a start, the s − centre that puts each row on the piece expected of it."""
+    rows: Rows | None = None
+    """The rows that α and `errors` suit, if the start is the optimum of another form."""
 
     @classmethod
     def zero(cls, form: Form) -> "Iterate":

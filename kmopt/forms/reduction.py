@@ -9,12 +9,12 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from kmopt.arrays import Array, Indices, Mask, frozen, ratio, require_memory
+from kmopt.arrays import Array, Indices, Mask, frozen, require_memory
 from kmopt.blas import matmul
 from kmopt.forms.affine import Sparse, selection, stacked, widened
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.design import Design
-from kmopt.forms.form import Component, Form, Iterate, Role
+from kmopt.forms.form import Component, Form, Role
 from kmopt.forms.lowering import Lowering
 from kmopt.forms.pairing import pair_ramps
 from kmopt.forms.penalties import extract_penalties
@@ -262,22 +262,6 @@ class Reduction:
         offsets = -1 - np.arange(column_count - len(self._kept))
         return np.unique(np.r_[labels[self._kept], offsets], return_inverse=True)[1]
 
-    def component_coefs(self, iterate: Iterate, from_multipliers: bool) -> list[Array]:
-        """Each component's coefficients: those that α prescribes, or w's on the factor's pivots."""
-        coefs = []
-        for m, (component, share) in enumerate(zip(self.form.components, iterate.shares, strict=True)):
-            pull = component.pull(iterate.alpha)
-            if iterate.w and (not from_multipliers or component.role is Role.FREE):
-                coefs.append(
-                    (iterate.factors[m] if iterate.factors else component.gram.factor).coefficients(iterate.w[m])
-                )
-            elif iterate.w and component.role is Role.BOUNDED:
-                direction = component.gram.L.T @ pull
-                coefs.append(pull * ratio(direction @ iterate.w[m], direction @ direction))
-            else:
-                coefs.append(pull * (component.gain * share))
-        return coefs
-
     def function_coefs(self, coefs: Sequence[Array]) -> dict[Unknown, Array]:
         """Each function's coefficients, from those of the components."""
         found: dict[Unknown, Array] = {}
@@ -288,15 +272,14 @@ class Reduction:
                 found[function] = pool.space.gram.project(matmul(weights, mixed[: len(weights)]), keep_zeros=True)
         return found
 
-    def point(self, coefs: Sequence[Array], u: Array, shares: Array) -> Point:
-        """The statement's functions and variables, with each eliminated slack at its best."""
-        statement, columns = self.statement, self.lowering.columns
-        own = self.form.own
-        u, bounds = u.copy(), self.form.rows.take(own[own >= 0])
-        u[own >= 0] = bounds.nearest_feasible(u[own >= 0])
+    def _columns(self, u: Array) -> Array:
         x = np.zeros(self.system.width)
         x[self._kept] = u[: len(self._kept)]
+        return x
 
+    def sketch(self, coefs: Sequence[Array], u: Array) -> Point:
+        """The functions, and the variables that are columns of the form. It is linear, and needs no parameter."""
+        statement, columns, x = self.statement, self.lowering.columns, self._columns(u)
         fits: dict[Unknown, KnownFunction] = {}
         for function, coef in self.function_coefs(coefs).items():
             layout = statement.layouts[function]
@@ -307,7 +290,16 @@ class Reduction:
         for f, layout in statement.layouts.items():
             if isinstance(f, Expansion):
                 fits[f] = layout.fitted(x[columns[f.coef.id]], u[self.offset_columns[f]])
+        kept = [variable for variable in statement.variables if self.system.alive[columns[variable.id]].all()]
+        return Point(fits, {variable.id: frozen(x[columns[variable.id]]) for variable in kept})
 
+    def point(self, coefs: Sequence[Array], u: Array, shares: Array) -> Point:
+        """The statement's functions and variables, with each eliminated slack at its best."""
+        statement, columns = self.statement, self.lowering.columns
+        own = self.form.own
+        u, bounds = u.copy(), self.form.rows.take(own[own >= 0])
+        u[own >= 0] = bounds.nearest_feasible(u[own >= 0])
+        x, fits = self._columns(u), self.sketch(coefs, u).functions
         variables: dict[int, Array] = {}
         point = Point(fits, variables)
         for evaluation in statement.evaluations:

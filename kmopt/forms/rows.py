@@ -44,7 +44,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.centre)
 
-    def take(self, rows: Indices | Mask) -> "Rows":
+    def take(self, rows: Indices | Mask | slice) -> "Rows":
         return Rows(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @property

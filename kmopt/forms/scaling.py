@@ -45,9 +45,13 @@ class Units:
 class Balanced:
     """A form in other units, with the data's fit by the unpenalised columns subtracted."""
 
-    def __init__(self, original: Form, units: Units | None = None) -> None:
+    def __init__(self, original: Form, units: Units | None = None, shift: Array | None = None) -> None:
         self.original = original
-        self.shift, centre = _fit_by_free_columns(original)
+        self.shift, centre = (
+            _fit_by_free_columns(original)
+            if shift is None
+            else (shift, original.rows.centre - original.design.times(shift))
+        )
         centred = replace(original, rows=replace(original.rows, centre=centre))
         self.units = units = units or _natural_units(centred, 8 * EPS * np.abs(original.rows.centre - centre).max())
         self.constant = original.constant + original.cost @ self.shift
@@ -88,7 +92,8 @@ class Balanced:
         units = self.units
         w = iterate.w and tuple(w / unit for w, unit in zip(iterate.w, units.components, strict=True))
         alpha = iterate.alpha * (units.rows / units.objective)
-        return Iterate(alpha, (iterate.u - self.shift) / units.columns, w, iterate.shares, iterate.factors)
+        errors = None if iterate.errors is None else iterate.errors / units.rows
+        return Iterate(alpha, (iterate.u - self.shift) / units.columns, w, iterate.shares, iterate.factors, errors)
 
 
 def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 from kmopt.arrays import EPS, Array, Indices, Mask, ratio
 from kmopt.forms.rows import Rows
 from kmopt.native.coupling import Coupling
-from kmopt.native.homotopy import Homotopy, Velocity
+from kmopt.native.homotopy import Homotopy, Motion, Velocity
 from kmopt.native.polylines import fixed_alphas, nearest_pieces, ranges, sloped_errors
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
@@ -28,8 +28,9 @@ class ActiveSet:
         s: Array,
         beta: Array | None = None,
         pieces: Indices | None = None,
+        coupling: Coupling | None = None,
     ) -> None:
-        self.program, self.coupling = program, Coupling(program)
+        self.program, self.coupling = program, coupling or Coupling(program)
         rows, self._count = self.coupling.rows, len(self.coupling.rows)
         self.lines = lines = Rows.join([program.rows.take(rows), program.own])
         self._all = np.arange(len(lines))
@@ -71,15 +72,19 @@ class ActiveSet:
         self._multipliers = np.where(free, self.here, self._fixed[self.pieces, self._all])
         self._errors = np.where(free, sloped_errors(self.lines, self._multipliers, self.pieces), self.here)
         self.u = self.program.own.centre + self._errors[count:]
-        self.alpha = np.empty(len(self.program.rows))
-        self.alpha[coupling.rows] = self._multipliers[:count]
-        self.alpha[coupling.folded] = coupling.folded_alpha(self.u, self.program.rows.centre[coupling.folded])
+        self.alpha = coupling.all_alphas(np.r_[self._multipliers[:count], self.u], self.program.rows.centre)
 
     def _measured(self) -> tuple[Array, Array]:
         """The rows' true s − centre, and the true β."""
         program, rows = self.program, self.coupling.rows
         return (program.s(self.state) - program.rows.centre)[rows] if len(rows) else np.zeros(0), program.beta(
             self.alpha
+        )
+
+    def defects(self) -> Array:
+        """How far each pair's true s or β is from where its piece puts it."""
+        return (
+            np.concatenate(self._measured()) - np.r_[self._errors[: self._count], self._multipliers[self._count :]]
         )
 
     def slack(self) -> tuple[Array, Array, Array]:
@@ -122,11 +127,8 @@ class ActiveSet:
             if worst > before / 1e3 or not number:
                 most = homotopy.damping / 1e3 if number else _MOST_DAMPING
                 homotopy.damp(max(min(most, _MOST_DAMPING * EPS * worst), LEAST_DAMPING))
-            before, zero = worst, np.zeros(len(self.lines))
-            moving = replace(self.lines, centre=np.r_[-defect, zero[rows:]], width=zero, lower=zero, upper=zero)
-            change, time = homotopy.follow(
-                self.here, Velocity(moving, imbalance), slack, lambda: watch.step() and next(steps) < turns
-            )
+            before, velocity = worst, self._removing(defect, imbalance)
+            change, time = homotopy.follow(self.here, velocity, slack, lambda: watch.step() and next(steps) < turns)
             self.advance(change)
             if time < 1:
                 break
@@ -137,6 +139,25 @@ class ActiveSet:
             homotopy.damping = 0.0
             self._place()
         return True
+
+    def _removing(self, defect: Array, imbalance: Array) -> Velocity:
+        zero = np.zeros(len(self.lines))
+        centre = np.r_[-defect, zero[self._count :]]
+        return Velocity(replace(self.lines, centre=centre, width=zero, lower=zero, upper=zero), imbalance)
+
+    def extrapolated(self) -> State:
+        """The whole step on the present pieces, cut back to the bounds. It is `exact` if it passes no corner."""
+        defects, count, program = self.defects(), self._count, self.program
+        self.homotopy.damp(LEAST_DAMPING)
+        motion = Motion(self.homotopy, self.here, self._removing(defects[:count], defects[count:]))
+        if not motion.aim():
+            return self.state
+        exact = bool((motion.closing <= motion.rooms + 1e-12).all())
+        # A singular system has no tangent, and its step would be huge.
+        if not exact and np.abs(motion.dx).max() > 1e3 * np.abs(np.r_[self.alpha, self.u]).max():
+            return self.state
+        self.advance(motion.dx)
+        return State(self.alpha, self.u, program.curvature.at(self.alpha), exact)
 
     def advance(self, change: Array) -> None:
         """Take x's change, now that the pieces have changed. The pairs off the system are measured afterwards."""

@@ -52,6 +52,24 @@ class Coupling:
     def folded_alpha(self, u: Array, centre: Array) -> Array:
         return self.weights * (centre - matmul(self._squares, u)) if len(self.folded) else np.zeros(0)
 
+    def all_alphas(self, x: Array, centre: Array) -> Array:
+        """α on all the program's rows, for those centres."""
+        alpha = np.empty(len(centre))
+        alpha[self.rows] = x[: len(self.rows)]
+        alpha[self.folded] = self.folded_alpha(x[len(self.rows) :], centre[self.folded])
+        return alpha
+
+    @cached_property
+    def reaches(self) -> Array:
+        """For each row and then each column, its largest entry in A."""
+        sizes = np.abs(self.A)
+        return np.r_[sizes.max(axis=1, initial=0), sizes.max(axis=0, initial=0)]
+
+    def cost_sizes(self, program: Program) -> Array:
+        """The size of the terms in each column's cost, once the squares are folded in."""
+        squares = self.weights @ program.rows.centre[self.folded] ** 2
+        return np.abs(program.cost) + np.sqrt(self.column_curvatures * squares)
+
     def _normal_rows(self, columns: Indices) -> Array:
         # A single row takes a pass over A, so the whole matrix soon costs less.
         self._asked += 1 + len(columns) // 8

@@ -69,7 +69,8 @@ def solve(
     with np.errstate(all="ignore"):
         program = assembly.program(shares)
         state = assembly.state(program, guess) if guess else None
-        fit = Fit(assembly, shares, program, *solve_smooth(program, state, watch))
+        s = None if guess is None or guess.errors is None else program.rows.centre + guess.errors[assembly.main]
+        fit = Fit(assembly, shares, program, *solve_smooth(program, state, watch, s))
         return _completed(balanced, fit, watch)
 
 

@@ -5,7 +5,7 @@ the linear system gains or loses an unknown.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,25 +23,38 @@ class Velocity:
     rows: Rows
     cost: Array
 
+    def reversed(self) -> "Velocity":
+        rows = self.rows
+        return Velocity(
+            replace(rows, centre=-rows.centre, width=-rows.width, lower=-rows.lower, upper=-rows.upper), -self.cost
+        )
+
+
+def unknown_on(lines: Rows, row_count: int) -> Mask:
+    """By piece and pair, whether x is an unknown of the linear system there, and not fixed by the data."""
+    odd = (np.arange(5) % 2 == 1)[:, None]
+    return np.where(np.arange(len(lines)) < row_count, odd, ~odd | (lines.softness > 0))
+
 
 class Homotopy:
     """The pairs are those of `lines`: the coupling's rows, then its own rows.
 
     A little damping keeps each system solvable when rows or columns are dependent. It changes no
-    data: it slows the steps, by an amount that a later refinement removes.
+    data: it slows the steps, by an amount that a later refinement removes. Where there is no curvature
+    to measure it by, it takes `rate`, the size of s over that of α.
     """
 
-    def __init__(self, coupling: Coupling, lines: Rows, pieces: Indices, exists: Mask | None = None) -> None:
+    def __init__(self, coupling: Coupling, lines: Rows, pieces: Indices, rate: float | None = None) -> None:
         self.coupling, self.lines, self.pieces = coupling, lines, pieces
-        self.exists = existing_pieces(lines) if exists is None else exists
+        self.exists = existing_pieces(lines)
         self._all = np.arange(len(lines))
         self._is_row = is_row = self._all < len(coupling.rows)
         diagonal = coupling.program.curvature.diagonal[coupling.rows]
-        curvature = diagonal.max(initial=0) or 1.0
-        across = np.maximum(coupling.column_curvatures, 1 / max(curvature, lines.softness.max(initial=0)))
-        self._stiffness = np.r_[np.where(diagonal > 0, diagonal, curvature), -across]
+        curvature = diagonal.max(initial=0) or rate or 1.0
+        across = np.maximum(coupling.column_curvatures, 1 / (rate or max(curvature, lines.softness.max(initial=0))))
+        self.stiffness = np.r_[np.where(diagonal > 0, diagonal, curvature), -across]
         odd = (np.arange(5) % 2 == 1)[:, None]
-        self._members = np.where(is_row, odd, ~odd | (lines.softness > 0))
+        self.members = unknown_on(lines, len(coupling.rows))
         self._give = np.where(is_row, lines.softness, -ratio(lines.softness > 0, lines.softness) * odd)
         self.damping = 0.0
         self._system: Bordered | None = None
@@ -49,20 +62,20 @@ class Homotopy:
     @property
     def size(self) -> int:
         """The number of unknowns in the linear system."""
-        return int(np.count_nonzero(self._members[self.pieces, self._all]))
+        return int(np.count_nonzero(self.members[self.pieces, self._all]))
 
     def damp(self, damping: float) -> None:
         if damping != self.damping:
             self.damping = damping
-            members = np.flatnonzero(self._members[self.pieces, self._all])
-            extra = self._give[self.pieces, self._all] + damping * self._stiffness
-            scale = np.abs(self._stiffness).max(initial=0)
+            members = np.flatnonzero(self.members[self.pieces, self._all])
+            extra = self._give[self.pieces, self._all] + damping * self.stiffness
+            scale = np.abs(self.stiffness).max(initial=0)
             self._system = Bordered(self.coupling.rows_of, members, extra, len(self.coupling.rows), scale)
 
     def _tables(self, velocity: Velocity) -> Array:
         """By piece and pair: x's velocity off the system, the system's right-hand side, and the moving coordinate's
         velocity as weights on x's, on M x's and on 1; then the velocities of that coordinate's two ends."""
-        moving, is_row, members = velocity.rows, self._is_row, self._members
+        moving, is_row, members = velocity.rows, self._is_row, self.members
         odd = (np.arange(5) % 2 == 1)[:, None]
         cost = np.r_[np.zeros(len(self.coupling.rows)), velocity.cost]
         fixed, sloped = fixed_alphas(moving), moving.centre + (np.arange(5) - FLAT)[:, None] * moving.width
@@ -79,68 +92,101 @@ class Homotopy:
         )
 
     def follow(
-        self,
-        here: Array,
-        velocity: Velocity,
-        slack: Array,
-        proceed: Callable[[], bool],
-        record: Callable[[float, Array, int], None] | None = None,
+        self, here: Array, velocity: Velocity, slack: Array, proceed: Callable[[], bool]
     ) -> tuple[Array, float]:
         """Move for a unit of time from the moving coordinates `here`; return x's change and the time reached.
 
-        An overshoot within `slack`, by piece parity and pair, is rounding and turns no corner. `record` gets the
-        length of each leg, x's velocity on it, and the pair that turns at its end or −1.
+        An overshoot within `slack`, by piece parity and pair, is rounding and turns no corner.
         """
-        system, pieces, tables = self._system, self.pieces, self._tables(velocity)
-        assert system is not None
-        low, high = ranges(self.lines, self.exists)
-        now = tables[:, pieces, self._all]
-        known, target, on_x, on_image, constant, *_ = now
-        rooms = np.maximum([here - low[pieces, self._all], high[pieces, self._all] - here], 0)
-        tolerated, closing = slack[pieces % 2, self._all], np.empty(rooms.shape)
-        drive = self.coupling.times(known) if known.any() else np.zeros(len(known))
-        change, time, last = np.zeros(len(known)), 0.0, None
-        while proceed():
-            dx, image = system.solve(target - drive)
-            dx += known
-            rate = on_x * dx + on_image * (image + drive) + constant
-            np.subtract(now[5], rate, out=closing[0])
-            np.subtract(rate, now[6], out=closing[1])
-            if not np.isfinite(rate.sum()):
-                break
-            hits = closing * (1 - time) > rooms + tolerated
-            if last is not None and hits[last]:
-                if not system.fresh:
-                    system.refresh()
-                    continue
-                hits[last] = False  # a pair that has just turned can seem to turn straight back only by rounding
+        motion, tolerated = Motion(self, here, velocity), slack[self.pieces % 2, self._all]
+        while proceed() and motion.aim():
+            hits = motion.closing * (1 - motion.time) > motion.rooms + tolerated
+            if not motion.confirm(hits):
+                continue
             ends, pairs = np.nonzero(hits.T)[::-1]
-            lengths = rooms[ends, pairs] / closing[ends, pairs]
-            first = int(lengths.argmin()) if len(pairs) else -1
-            length = float(lengths[first]) if len(pairs) else 1 - time
-            change += length * dx
-            if record:
-                record(length, dx, int(pairs[first]) if len(pairs) else -1)
             if not len(pairs):
-                return change, 1.0
-            time += length
-            rooms -= length * closing
-            np.maximum(rooms, 0, out=rooms)
+                return motion.change + (1 - motion.time) * motion.dx, 1.0
+            lengths = motion.rooms[ends, pairs] / motion.closing[ends, pairs]
+            first = int(lengths.argmin())
+            motion.advance(float(lengths[first]))
+            motion.turn(int(ends[first]), k := int(pairs[first]))
+            tolerated[k] = slack[self.pieces[k] % 2, k]
+        return motion.change, motion.time
 
-            k, old = int(pairs[first]), int(pieces[pairs[first]])
-            step = 1 if ends[first] != old % 2 else -1
-            new = old + step
-            while not self.exists[new, k]:
-                new += step
-            row, before = system.row(k), known[k]
-            if self._members[old, k]:
-                system.remove(k)
-            if self._members[new, k]:
-                system.add(k, row, self._give[new, k] + self.damping * self._stiffness[k])
-            pieces[k], now[:, k], tolerated[k] = new, tables[:, new, k], slack[new % 2, k]
-            if known[k] != before:
-                drive += (known[k] - before) * row
-            last = (int((step > 0) == bool(new % 2)), k)
-            rooms[:, k] = max(high[new, k] - low[new, k] + time * (now[6, k] - now[5, k]), 0)
-            rooms[last] = 0
-        return change, time
+
+class Motion:
+    """The pairs on their way, from the moving coordinates `here`. It changes the homotopy's pieces.
+
+    `rooms` holds each pair's distances to the two ends of its piece, and `closing` how fast they shrink.
+    """
+
+    def __init__(self, homotopy: Homotopy, here: Array, velocity: Velocity) -> None:
+        assert homotopy._system is not None
+        self._homotopy, self._system, self._tables = homotopy, homotopy._system, homotopy._tables(velocity)
+        place = (homotopy.pieces, homotopy._all)
+        low, high = ranges(homotopy.lines, homotopy.exists)
+        self._lengths, self._now = high - low, self._tables[:, *place]
+        self.rooms = np.maximum([here - low[place], high[place] - here], 0)
+        self.closing, self.dx, self.change = np.empty(self.rooms.shape), np.zeros(len(here)), np.zeros(len(here))
+        self._drive = homotopy.coupling.times(self._now[0]) if self._now[0].any() else np.zeros(len(here))
+        self.time = 0.0
+        self._way_back: tuple[int, int] | None = None
+
+    def aim(self) -> bool:
+        """Find x's velocity `dx` on the present pieces. False if it is not finite."""
+        known, target, on_x, on_image, constant, low, high = self._now
+        self.dx, image = self._system.solve(target - self._drive)
+        self.dx += known
+        rate = on_x * self.dx + on_image * (image + self._drive) + constant
+        np.subtract(low, rate, out=self.closing[0])
+        np.subtract(rate, high, out=self.closing[1])
+        return bool(np.isfinite(rate.sum()))
+
+    @property
+    def push(self) -> float:
+        """The size of the system's right-hand side."""
+        homotopy = self._homotopy
+        members = homotopy.members[homotopy.pieces, homotopy._all]
+        return float(np.max(np.abs(self._now[1]) + np.abs(self._drive), where=members, initial=0)) or np.inf
+
+    def length_of(self, piece: int, k: int) -> float:
+        growth = self._tables[6, piece, k] - self._tables[5, piece, k]
+        return max(float(self._lengths[piece, k] + self.time * growth), 0.0)
+
+    def confirm(self, hits: Mask) -> bool:
+        """A pair that has just turned can seem to turn straight back only by rounding, so strike that hit out.
+
+        False if the factorization was refreshed first, and `aim` must be called again.
+        """
+        if self._way_back is not None and hits[self._way_back]:
+            if not self._system.fresh:
+                self._system.refresh()
+                return False
+            hits[self._way_back] = False
+        return True
+
+    def advance(self, length: float) -> None:
+        self.change += length * self.dx
+        self.time += length
+        self.rooms -= length * self.closing
+        np.maximum(self.rooms, 0, out=self.rooms)
+
+    def turn(self, end: int, k: int) -> None:
+        """Take pair k round the corner at that end of its piece."""
+        homotopy, system, now = self._homotopy, self._system, self._now
+        old = int(homotopy.pieces[k])
+        step = 1 if end != old % 2 else -1
+        new = old + step
+        while not homotopy.exists[new, k]:
+            new += step
+        row, before = system.row(k), now[0, k]
+        if homotopy.members[old, k]:
+            system.remove(k)
+        if homotopy.members[new, k]:
+            system.add(k, row, homotopy._give[new, k] + homotopy.damping * homotopy.stiffness[k])
+        homotopy.pieces[k], now[:, k] = new, self._tables[:, new, k]
+        if now[0, k] != before:
+            self._drive += (now[0, k] - before) * row
+        self._way_back = (int((step > 0) == bool(new % 2)), k)
+        self.rooms[:, k] = self.length_of(new, k)
+        self.rooms[self._way_back] = 0

@@ -60,15 +60,15 @@ def method_for(rows: Rows, own: Rows, has_cost: bool, curved: bool, factored: bo
     return Method.DECOMPOSITION
 
 
+def method_of(program: Program) -> Method:
+    curved, factored = bool(program.curvature.diagonal.any()), isinstance(program.curvature, Factored)
+    return method_for(program.rows, program.own, bool(program.cost.any()), curved, factored)
+
+
 def solve_program(program: Program, start: State | None, watch: Watch, s: Array | None = None) -> tuple[State, str]:
     """The optimum or the best point reached, and a status of cvxpy's. `s` may improve on the start's own."""
-    curvature = program.curvature
-    factored = isinstance(curvature, Factored)
-    method = method_for(
-        program.rows, program.own, bool(program.cost.any()), bool(curvature.diagonal.any()), factored
-    )
-    state = start or program.zero()
-    fits = factored or watch.holds(3 * len(program.rows) ** 2)
+    method, state = method_of(program), start or program.zero()
+    fits = isinstance(program.curvature, Factored) or watch.holds(3 * len(program.rows) ** 2)
     if method is Method.DIRECT:
         watch.report("direct solve", rows=len(program.rows))
         state = block_pivots(program.stored(state) if fits else program, state, watch)

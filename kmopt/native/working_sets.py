@@ -50,7 +50,7 @@ def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Ar
     crowded = beta is None and isinstance(program.curvature, Dense) and size > 100 and free.mean() > 0.2
     if crowded and (found := block_pivots(program, state, watch, s)).exact:
         return found
-    scores = violations(rows, state.alpha, program.s(state) - rows.centre)
+    scores = violations(rows, state.alpha, s - rows.centre)
     wrong = np.count_nonzero(scores > np.where(free, 30 * ROUGH * data_scale(rows), 0))
     if isinstance(program.curvature, Factored):
         # No more rows than its rank can stay on a kink.

@@ -1,23 +1,31 @@
 """A solve for each value of a parameter, with one factorization and one compilation."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from kmopt import refinement
-from kmopt.arrays import Array, as_numbers
+from kmopt.answers import Source, best_reading, solution_from
+from kmopt.arrays import Array
+from kmopt.deadline import Deadline
 from kmopt.errors import InputError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
+from kmopt.native.prediction import Predictor
+from kmopt.parametric.arguments import admissible, parameter_of
+from kmopt.parametric.tracing import trace
+from kmopt.progress import progress
 from kmopt.settings import Settings
 from kmopt.solution import Solution
-from kmopt.solvers.backends import backend_named
-from kmopt.solvers.session import Session
+from kmopt.solvers.backends import NATIVE, backend_named
+from kmopt.solvers.session import DUAL, Session
+from kmopt.warm_starts import warm_iterate
 
-STRATEGIES = ("cold", "warm")
+STRATEGIES = ("cold", "warm", "predict", "exact")
 _SOLVE_ARGUMENTS = ("form", "tol", "warm_start", "time_limit", "verbose")
 _SAMPLES = 5
 
@@ -30,56 +38,73 @@ def sweep(
     strategy: str,
     arguments: dict[str, Any],
 ) -> list[Solution]:
-    if strategy not in STRATEGIES:
-        raise InputError(f"strategy is {strategy!r}; pass one of {', '.join(STRATEGIES)}.")
-    parameter = _swept(statement, parameter)
+    require_strategy(strategy)
+    parameter = parameter_of(statement, parameter)
     if not isinstance(values, Iterable):
         raise InputError(f"values is {values!r}; pass a sequence of values for {parameter.name()}.")
-    checked = [_admissible(parameter, value, index) for index, value in enumerate(values)]
+    checked = [admissible(parameter, value, f"values[{index}]") for index, value in enumerate(values)]
     own = {name: value for name, value in arguments.items() if name in _SOLVE_ARGUMENTS}
     options = {name: value for name, value in arguments.items() if name not in own}
     settings = Settings(solver, options=options, **own)
-    if strategy == "warm" and solver is not None and not backend_named(solver).reuses_iterates:
-        warnings.warn(
-            f"{solver} cannot start from an earlier solution, so this warm sweep only reuses the compilation; "
-            "OSQP, SCS and NATIVE can.",
-            stacklevel=3,
-        )
+    strategy = _possible(strategy, settings)
+    if strategy == "exact" and parameter.size == 1 and len(np.unique(checked)) > 1:
+        path = trace(statement, parameter, np.min(checked), np.max(checked), warn=False)
+        solutions = (path._solution(value.item(), settings) for value in checked)
+    else:
+        solutions = _in_turn(statement, parameter, checked, strategy, settings)
+    return list(progress(solutions, "solves", len(checked)))
 
-    session = Session()
-    # A few forms from across the sweep show which coefficients move.
-    samples = []
-    for index in sorted({k * (len(checked) - 1) // (_SAMPLES - 1) for k in range(_SAMPLES) if checked}):
-        with statement.at({parameter.id: checked[index]}):
-            samples.append(Reduction(statement).form)
-    session.expected = samples
-    solutions: list[Solution] = []
-    for value in checked:
-        start = strategy == "warm" and (True if solutions else settings.warm_start)
+
+def require_strategy(strategy: str) -> None:
+    if strategy not in STRATEGIES:
+        raise InputError(f"strategy is {strategy!r}; pass one of {', '.join(STRATEGIES)}.")
+
+
+def _possible(strategy: str, settings: Settings) -> str:
+    """The strategy, or with a warning the nearest that the named solver allows."""
+    backend = backend_named(settings.solver or NATIVE)
+    if settings.rank is not None and strategy != "cold":
+        return "warm"
+    if strategy == "cold" or backend.name == NATIVE or (strategy == "warm" and backend.reuses_iterates):
+        return strategy
+    warnings.warn(
+        f"{backend.name} cannot start from a point that kmopt computes, so this sweep is only warm; NATIVE can."
+        if backend.reuses_iterates
+        else f"{backend.name} cannot start from an earlier solution, so this {strategy} sweep only reuses the "
+        "compilation; OSQP, SCS and NATIVE can.",
+        stacklevel=4,
+    )
+    return "warm"
+
+
+def _in_turn(
+    statement: Statement, parameter: Any, values: list[Array], strategy: str, settings: Settings
+) -> Iterator[Solution]:
+    session, predictor = Session(), Predictor()
+    # A few forms from across the sweep show a general solver's model which coefficients move.
+    for index in sorted({k * (len(values) - 1) // (_SAMPLES - 1) for k in range(_SAMPLES) if values}):
+        with statement.at({parameter.id: values[index]}):
+            reduction = Reduction(statement)
+        if settings.only_native or (settings.solver is None and settings.form is None and reduction.form.separable):
+            break
+        session.expected = [*session.expected, reduction.form]
+    for index, value in enumerate(values):
+        step = replace(settings, warm_start=strategy != "cold" and (True if index else settings.warm_start))
         with statement.at({parameter.id: value}):
-            solutions.append(refinement.solve(Reduction(statement), session, replace(settings, warm_start=start)))
-    return solutions
+            reduction = Reduction(statement)
+            if strategy == "predict" and not statement.shapes:
+                solution = _predicted(reduction, session, predictor, step)
+            else:
+                solution = refinement.solve(reduction, session, step)
+        yield solution
 
 
-def _swept(statement: Statement, parameter: Any) -> Any:
-    found = [
-        p for p in statement.parameters if (p.name() == parameter if isinstance(parameter, str) else p is parameter)
-    ]
-    if len(found) != 1 or isinstance(found[0], cp.CallbackParam):
-        names = ", ".join(p.name() for p in statement.parameters) or "none"
-        raise InputError(
-            f"parameter is {parameter!r}, which does not pick out one settable parameter of the problem "
-            f"(it has {names}); pass the cp.Parameter itself."
-        )
-    return found[0]
-
-
-def _admissible(parameter: Any, value: Any, index: int) -> Array:
-    array = as_numbers(value, f"values[{index}]")
-    try:
-        cp.Parameter(parameter.shape, value=array, **parameter.attributes)
-    except ValueError as error:
-        raise InputError(
-            f"values[{index}] does not suit the parameter {parameter.name()}: {error} Change it."
-        ) from None
-    return array
+def _predicted(reduction: Reduction, session: Session, predictor: Predictor, settings: Settings) -> Solution:
+    watch = settings.watch(Deadline(settings.time_limit))
+    if (start := warm_iterate(reduction, session, settings.warm_start)) is not None:
+        session.last, arrived = predictor.guess(reduction.balanced, start, watch)
+        if arrived and (candidate := best_reading(reduction, session.last, settings.tol)).judgement.ok:
+            session.last = candidate.start
+            return solution_from(candidate, Source(NATIVE, DUAL, cp.OPTIMAL, watch.steps + 1))
+    solution = refinement.solve(reduction, session, replace(settings, warm_start=start is not None))
+    return replace(solution, iterations=solution.iterations + watch.steps)

@@ -1,0 +1,137 @@
+"""The polyhedron of parameter values on which a solution keeps its active set, and so is affine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linprog
+from scipy.spatial import ConvexHull, HalfspaceIntersection
+
+from kmopt.arrays import Array, as_vector, frozen
+from kmopt.errors import InputError
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.statement import Statement
+from kmopt.native.active_set import LEAST_DAMPING
+from kmopt.native.homotopy import Motion
+from kmopt.parametric.arguments import scalar_parameter_of
+from kmopt.parametric.family import Family, reduced_at, settings_of
+from kmopt.parametric.path import certified
+from kmopt.reading import Reading
+from kmopt.settings import Settings
+from kmopt.solution import Solution, warn_unless_certified
+
+
+@dataclass(frozen=True)
+class AffineMap:
+    """intercept + t @ slopes, in the region's coordinates t."""
+
+    intercept: Array
+    slopes: Array
+
+
+class Region:
+    """What `Problem.region` returns: the t with `A @ t <= b`.
+
+    Each coordinate of t is a parameter, in the order of `parameters`, or its reciprocal where `reciprocal` says so.
+    `(C, epsilon) in region` tests values of the parameters, and `region(C, epsilon)` is the certified solution there.
+    """
+
+    def __init__(self, statement: Statement, parameters: Sequence[Any]) -> None:
+        found = [scalar_parameter_of(statement, parameter) for parameter in parameters]
+        if not found or len({parameter.id for parameter in found}) < len(found):
+            raise InputError('region needs distinct parameters, as in problem.region("C", "epsilon").')
+        base = Reduction(statement)
+        values = np.array([base.parameters[parameter.id].item() for parameter in found])
+        if not values.all():
+            raise InputError(
+                f"{found[np.abs(values).argmin()].name()} is 0, where the form may change; move it off 0."
+            )
+        with np.errstate(all="ignore"):
+            self._family = family = Family(base, found, values, np.outer(values, [0.5, 0.8]))
+            family.verify(family.coordinates(0.7 * values))
+            if (point := family.optimum()) is None:
+                raise InputError("The problem has no optimum at its parameters' values; solve it to see why.")
+            point.homotopy.damp(LEAST_DAMPING)
+            motions = [Motion(point.homotopy, point.here, family.velocity(i)) for i in range(len(found))]
+            for motion in motions:
+                motion.aim()
+        self.parameters: tuple[str, ...] = tuple(parameter.name() for parameter in found)
+        self.reciprocal: tuple[bool, ...] = tuple(family.reciprocal.tolist())
+        self._x, self._dx = np.r_[point.alpha[family.coupling.rows], point.u], np.array([m.dx for m in motions])
+        # In units of the start, where a rate that is only rounding shows as such.
+        rooms, unit = motions[0].rooms.ravel(), np.abs(family.start)
+        rates = np.array([motion.closing.ravel() for motion in motions]).T[rooms < np.inf]
+        rates *= np.abs(rates * unit) > 1e-11 * (1 + np.abs(self._x).max(initial=0))
+        G, h = family.domain()
+        A, b = np.vstack([rates, G]), np.r_[rooms[rooms < np.inf] + rates @ family.start, h]
+        sizes = np.linalg.norm(A * unit, axis=1)
+        rows = np.unique(np.column_stack([A, b])[sizes > 0] / sizes[sizes > 0, None], axis=0)
+        self.A, self.b = frozen(rows[:, :-1]), frozen(rows[:, -1])
+
+    def _coordinates(self, values: Any) -> Array:
+        return self._family.coordinates(as_vector(values, "values", len(self.parameters), "parameter"))
+
+    def __contains__(self, values: Any) -> bool:
+        return bool((self.A @ self._coordinates(values) <= self.b + 1e-11 * (1 + np.abs(self.b))).all())
+
+    def _parts(self, t: Array) -> Any:
+        return self._family.parts(t, self._x + (t - self._family.start) @ self._dx)
+
+    def __call__(self, *values: float, tol: float = 1e-6) -> Solution:
+        if values not in self:
+            raise InputError(
+                f"The values {values} of {self.parameters} lie outside the region; solve there instead."
+            )
+        family, (_, iterate) = self._family, self._parts(self._coordinates(values))
+        iterate = replace(iterate, alpha=iterate.alpha / family.kappa(values))
+        solution = certified(reduced_at(family.base, family.parameters, values), iterate, Settings(tol=tol))
+        warn_unless_certified(solution)
+        return solution
+
+    def _affine(self, read: Callable[[Reading], Any]) -> AffineMap:
+        family, base = self._family, self._family.base
+
+        def at(t: Array) -> Array:
+            coefs, iterate = self._parts(t)
+            values = base.parameters | settings_of(family.parameters, family.coordinates(t))
+            return np.asarray(read(Reading(base.statement, values, base.sketch(coefs, iterate.u))))
+
+        here, steps = at(family.start), -family.start / 2
+        slopes = np.array([(at(family.start + move) - here) / move.sum() for move in np.diag(steps)])
+        return AffineMap(here - np.tensordot(family.start, slopes, 1), slopes)
+
+    @property
+    def coef(self) -> AffineMap:
+        return self._affine(lambda reading: reading.coef)
+
+    @property
+    def offset(self) -> AffineMap:
+        return self._affine(lambda reading: reading.offset)
+
+    def predict(self, X: Any) -> AffineMap:
+        return self._affine(lambda reading: reading.predict(X))
+
+    def evaluate(self, variable: Any) -> AffineMap:
+        """The map of a variable, its name, or an affine expression without parameters."""
+        if not isinstance(variable, str) and (not variable.is_affine() or variable.parameters()):
+            raise InputError("Only an affine expression without parameters has an affine map; pass one.")
+        return self._affine(lambda reading: reading[variable])
+
+    def corners(self) -> Array:
+        """Those of a region in two parameters, in order and in its coordinates. It is cut off at 1,000 times the start."""
+        if len(self.parameters) != 2:
+            raise InputError("corners needs a region in two parameters; use A and b for others.")
+        unit = np.abs(self._family.start)
+        A, b = np.vstack([self.A * unit, np.eye(2), -np.eye(2)]), np.r_[self.b, np.full(4, 1e3)]
+        *centre, radius = linprog([0, 0, -1], np.column_stack([A, np.ones(len(A))]), b, bounds=(None, None)).x
+        if radius < 1e-10:
+            raise InputError("The parameters' values lie on a border between regions; move them a little.")
+        points = HalfspaceIntersection(np.column_stack([A, -b]), np.array(centre)).intersections
+        return points[ConvexHull(points).vertices] * unit
+
+    def __repr__(self) -> str:
+        names = [
+            f"1/{name}" if flipped else name for name, flipped in zip(self.parameters, self.reciprocal, strict=True)
+        ]
+        return f"<kmopt region in {', '.join(names)}: {len(self.b)} inequalities>"

@@ -1,0 +1,200 @@
+"""The path of a penalised least-squares criterion, in closed form from one decomposition.
+
+With S the rows' softness and M the penalty's Gram matrix on them, (S + τM)α + P u = y and Pᵀα = 0, where τ is the
+parameter or its reciprocal, over its value at the start. In units that make S = I, M's eigenvectors solve that for
+every τ at once.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import eigh, lstsq, orth, svd
+from scipy.optimize import minimize_scalar
+
+from kmopt.arrays import EPS, Array, ratio, require_memory
+from kmopt.blas import lower_square, matmul, mirrored
+from kmopt.errors import InputError
+from kmopt.forms.form import Iterate, Role
+from kmopt.forms.reduction import Reduction
+from kmopt.native.assembly import Assembly, Storage, storage_for
+from kmopt.native.curvature import Factored
+from kmopt.native.program import State
+from kmopt.native.watch import Watch, default_memory
+from kmopt.parametric.family import flexibility, reduced_at, require_same_matrices
+from kmopt.parametric.path import Path
+
+
+def spectral_powers(base: Reduction, parameter: Any, value: float) -> tuple[int, int] | None:
+    """The powers of the parameter in the loss's softness and in τ, if the criterion has this form."""
+    form, rows = base.form, base.form.rows
+    present = rows.lower < rows.upper
+    squares = np.isinf(rows.lower) & np.isinf(rows.upper) & (rows.width == 0) & (rows.softness > 0)
+    if (present & ~squares).any() or form.cost.any() or form.with_role(Role.FREE):
+        return None
+    in_loss = np.r_[present, np.zeros(len(form.components), dtype=bool)]
+    in_loss[form.own[form.own >= 0]] = False
+    if any(c.cost.any() for c in form.components) or not in_loss.any():
+        return None
+    powers = set()
+    for factor in (0.5, 0.7, 30.0):
+        other = reduced_at(base, [parameter], [value * factor]).form
+        require_same_matrices(form, other, parameter)
+        logs = np.log(ratio(flexibility(other), flexibility(form)) + (flexibility(form) == 0)) / np.log(factor)
+        groups = logs[in_loss], logs[~in_loss & (flexibility(form) > 0)]
+        if not len(groups[1]) or any(np.abs(group - round(group[0])).max() > 1e-9 for group in groups):
+            return None
+        if not np.allclose(other.rows.centre, rows.centre, rtol=1e-12, atol=0):
+            return None
+        powers.add((round(groups[0][0]), round(groups[1][0] - groups[0][0])))
+    return powers.pop() if len(powers) == 1 else None
+
+
+class SpectralPath(Path):
+    """It has no knots. For any values it also gives `degrees_of_freedom`, `leave_one_out` and `gcv`."""
+
+    def __init__(
+        self, base: Reduction, parameter: Any, value: float, powers: tuple[int, int], asked: tuple[float, float]
+    ) -> None:
+        super().__init__(base, parameter, asked)
+        self.lower, self.upper = max(asked[0], 0.0), asked[1]
+        self._start, (self._loss_power, self._power), form = value, powers, base.balanced.form
+        storage = storage_for(form, Watch(memory=default_memory()))
+        self._assembly = Assembly(form, Storage.FACTOR if storage is Storage.FACTOR else Storage.MATRIX)
+        if storage is not Storage.FACTOR:
+            require_memory(6 * len(form.rows) ** 2, f"The eigenvectors for {len(form.rows):,} rows of X")
+        self._program = program = self._assembly.program(np.ones(len(form.components)))
+        self._rows = rows = np.flatnonzero(program.rows.lower < program.rows.upper)
+        self._root, self._soft = program.rows.softness[rows] ** -0.5, program.own.lower < program.own.upper
+        self._A = program.A[rows] * self._root[:, None]
+        y = (program.rows.centre - matmul(program.A, program.own.centre))[rows] * self._root
+        free = self._A[:, ~self._soft]
+        Q = orth(free) if free.size else free
+        self._eigenvalues, self._U = self._decomposed(Q)
+        self._y, self._seen = y, matmul(y, self._U)
+        # What lies outside P and all the eigenvectors stays in the residual for every τ.
+        self._squares, self._unseen = self._U**2, len(rows) - Q.shape[1] - len(self._eigenvalues)
+        self._rest = (y - matmul(Q, matmul(y, Q)) - matmul(self._U, self._seen)) * bool(self._unseen)
+        self._rest_diagonal = (1 - np.sum(Q**2, axis=1) - self._squares.sum(axis=1)) * bool(self._unseen)
+
+    def _decomposed(self, Q: Array) -> tuple[Array, Array]:
+        """M's eigenvalues and eigenvectors, where Qᵀα = 0."""
+        curvature, rows, root = self._program.curvature, self._rows, self._root
+        columns = self._A[:, self._soft] * np.sqrt(self._program.own.softness[self._soft])
+        if isinstance(curvature, Factored):
+            G = np.hstack([curvature.G[rows] * root[:, None], columns])
+            U, values, _ = svd(G - matmul(Q, matmul(Q.T, G)), full_matrices=False)
+            kept = values > 8 * EPS * np.linalg.norm(G)
+            return values[kept] ** 2, U[:, kept]
+        M = curvature.matrix[rows].take(rows, axis=1) * np.outer(root, root)
+        M += mirrored(lower_square(columns.T)) if columns.size else 0
+        # This gives Q's columns one negative eigenvalue, which sets them apart from those that rounding leaves.
+        MQ = matmul(M, Q)
+        half = MQ - matmul(Q, matmul(Q.T, MQ)) / 2 + Q * ((M.diagonal().max() or 1.0) / 2)
+        M -= matmul(np.hstack([Q, half]), np.hstack([half, Q]).T)
+        values, U = eigh(M, overwrite_a=True, check_finite=False, driver="evd")
+        values = values[Q.shape[1] :]
+        return values * (values > 8 * EPS * values.max(initial=0)), U[:, Q.shape[1] :]
+
+    def _tau(self, values: Any) -> Array:
+        with np.errstate(divide="ignore", over="ignore"):
+            return (np.asarray(values, dtype=float) / self._start) ** self._power
+
+    def _left(self, values: Any) -> Array:
+        """By eigenvector and value, the fraction of y that stays in the residual."""
+        tau = np.minimum(self._tau([self._checked(value) for value in np.ravel(values)]), 1e100)
+        return 1 / (1 + np.outer(self._eigenvalues, tau))
+
+    def _alpha(self, value: float) -> Array:
+        return matmul(self._U, self._left(value)[:, 0] * self._seen) + self._rest
+
+    def _point(self, value: float) -> tuple[Iterate, Iterate]:
+        """An iterate whose α is τ times that of the rows, less the part that no function has; and the rows' α."""
+        program, eigenvalues, residual = self._program, self._eigenvalues, self._alpha(value)
+        with np.errstate(divide="ignore"):
+            gains = ratio(eigenvalues > 0, 1 / self._tau(value) + eigenvalues)
+        scaled, alpha = np.zeros((2, len(program.rows)))
+        scaled[self._rows], alpha[self._rows] = (
+            self._root * matmul(self._U, gains * self._seen),
+            self._root * residual,
+        )
+        change = program.own.softness * self._soft * matmul(scaled, program.A)
+        w = program.curvature.at(scaled)
+        if not self._soft.all():
+            fitted = program.curvature.image(w)[self._rows] * self._root + matmul(self._A, change)
+            change[~self._soft] = lstsq(self._A[:, ~self._soft], self._y - residual - fitted)[0]
+        ones, balanced = np.ones(len(self._base.form.components)), self._base.balanced
+        one, other = (
+            balanced.restore(self._assembly.iterate(program, State(part, program.own.centre + change, w), ones))
+            for part in (scaled, alpha)
+        )
+        return one, other
+
+    def _parts(self, value: float) -> tuple[list[Array], Array]:
+        iterate, _ = self._point(value)
+        return self._base.form.coefs(iterate, from_multipliers=True), iterate.u
+
+    def _iterate(self, value: float) -> Iterate:
+        _, iterate = self._point(value)
+        return replace(iterate, alpha=iterate.alpha / (value / self._start) ** self._loss_power)
+
+    def _span(self) -> tuple[float, float]:
+        positive = self._eigenvalues[self._eigenvalues > 0]
+        if not len(positive):
+            return self._start, self._start
+        taus = np.array([1e-3 / positive.max(), 1 / max(positive.min() / 1e2, 1e-10 * positive.max())])
+        low, high = np.clip(np.sort(self._start * taus ** (1 / self._power)), self.lower, self.upper)
+        return self.lower or low, self.upper if self.upper < np.inf else high
+
+    def degrees_of_freedom(self, values: Any) -> Any:
+        """The trace of the matrix that takes y to the fitted values."""
+        return _like(values, len(self._rows) - self._unseen - self._left(values).sum(axis=0))
+
+    def gcv(self, values: Any) -> Any:
+        """The weighted mean squared residual, over (1 − df/n)²."""
+        left = self._left(values)
+        squares = self._seen**2 @ left**2 + self._rest @ self._rest
+        return _like(values, self._mean(squares) * ratio(len(self._rows), left.sum(axis=0) + self._unseen) ** 2)
+
+    def leave_one_out(self, values: Any) -> Any:
+        """The weighted mean squared error of predicting each row from all the others."""
+        left = self._left(values)
+        residuals = matmul(self._U, left * self._seen[:, None]) + self._rest[:, None]
+        errors = ratio(residuals, matmul(self._squares, left) + self._rest_diagonal[:, None])
+        return _like(values, self._mean(np.sum(errors**2, axis=0)))
+
+    def _mean(self, squares: Array) -> Array:
+        """From a sum of squares in the decomposition's units to a weighted mean in the user's."""
+        base, rows = self._base, self._assembly.main[self._rows]
+        lead = np.ones(len(base.form.rows))
+        lead[base.pairing.row_of] = base.pairing.lead
+        # A row on a function's value is that value. Any other was divided by its leading entry.
+        on_values = np.diff(base.pairing.matrix[:, : base.lowering.value_count].indptr)[rows] > 0
+        weights = 1 / (base.form.rows.softness[rows] * np.where(on_values, 1, lead[rows] ** 2))
+        return squares * base.balanced.units.objective / weights.sum()
+
+    def best(self, score: str = "gcv") -> float:
+        """The value in the range with the least "gcv" or "leave_one_out". It does not depend on the data's units."""
+        if score not in ("gcv", "leave_one_out"):
+            raise InputError(f"score is {score!r}; pass 'gcv' or 'leave_one_out'.")
+        scores, values = getattr(self, score), np.geomspace(*self._span(), 300)
+        k = int(np.nan_to_num(scores(values), nan=np.inf).argmin())
+        if k in (0, len(values) - 1) or values[0] == values[-1]:
+            return float(values[k])
+
+        def around(step: float) -> float:
+            return scores(values[k] * (values[1] / values[0]) ** step)
+
+        step = minimize_scalar(around, bounds=(-1, 1), method="bounded", options={"xatol": 1e-3}).x
+        # Rounding flattens a minimum, so its last digits come from the slopes on either side.
+        for _ in range(2):
+            below, at, above = (around(step + shift) for shift in (-0.01, 0, 0.01))
+            step -= np.clip(0.005 * ratio(above - below, above - 2 * at + below), -0.01, 0.01)
+        return float(np.clip(values[k] * (values[1] / values[0]) ** step, values[0], values[-1]))
+
+    def __repr__(self) -> str:
+        return f"<kmopt.Path in {self.parameter} from {self.lower:.6g} to {self.upper:.6g}, in closed form>"
+
+
+def _like(values: Any, results: Array) -> Any:
+    return results.reshape(np.shape(values)) if np.ndim(values) else float(results[0])

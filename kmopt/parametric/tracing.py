@@ -1,0 +1,105 @@
+"""Finding a start for a path, and the kind of path that the problem has."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kmopt.arrays import Array
+from kmopt.errors import InputError, NotCertifiedWarning
+from kmopt.forms.reduction import Reduction
+from kmopt.forms.statement import Statement
+from kmopt.native.walk import Walk
+from kmopt.parametric.arguments import as_end, declared_range, scalar_parameter_of
+from kmopt.parametric.family import Curved, Family, NoPath, settings_of
+from kmopt.parametric.path import Path
+from kmopt.parametric.piecewise import PiecewisePath
+from kmopt.parametric.spectral import SpectralPath, spectral_powers
+
+# People choose round values, which are often knots.
+_UNROUND = 0.9371683
+# The walk goes this much beyond the ends, so that a knot on one of them is found.
+_BEYOND = 1e-8
+
+
+def trace(statement: Statement, parameter: Any, lower: Any, upper: Any, warn: bool = True) -> Path:
+    parameter = scalar_parameter_of(statement, parameter)
+    asked, declared = (as_end(lower, "lower"), as_end(upper, "upper")), declared_range(parameter)
+    inside = max(asked[0], declared[0]), min(asked[1], declared[1])
+    if inside[0] >= inside[1]:
+        raise InputError(
+            f"The range from {asked[0]:g} to {asked[1]:g} is empty for {parameter.name()}, which may lie from "
+            f"{declared[0]:g} to {declared[1]:g}; pass lower < upper within that."
+        )
+    with np.errstate(all="ignore"):
+        path = _first_path(statement, parameter, inside)
+    for end, reached in zip(inside, (path.lower, path.upper), strict=True):
+        if warn and 0 < abs(end) < np.inf and abs(end - reached) > _BEYOND * abs(end):
+            warnings.warn(
+                f"The path stops at {path.parameter} = {reached:.6g}, short of {end:g}. Beyond, the problem has no "
+                "optimum or changes its form, or floating point cannot hold the solution.",
+                NotCertifiedWarning,
+                stacklevel=3,
+            )
+    return path
+
+
+def _starts(parameter: Any, lower: float, upper: float) -> Iterator[float]:
+    """Near the parameter's value if that is in the range, and then further and further from it."""
+    middle = np.sqrt(lower * upper) if lower > 0 else (lower + upper) / 2
+    guesses = [0 if parameter.value is None else np.asarray(parameter.value).item(), middle, 1.0, -1.0]
+    guesses = [_UNROUND * guess for guess in guesses]
+    guesses += [lower + _UNROUND * (upper - lower), lower + _UNROUND * abs(lower), upper - _UNROUND * abs(upper)]
+    first = next(guess for guess in guesses if guess and lower < guess < upper)
+    scaled = [first * factor for factor in (1, 0.03, 30, 1e-3, 1e3, 1e-6, 1e6, 1e-9, 1e9, -1)]
+    ends = [end + share * (first - end) for end in (lower, upper) for share in (0.1, 1e-3)]
+    return (value for value in [*scaled, *ends] if value and lower < value < upper)
+
+
+def _first_path(statement: Statement, parameter: Any, asked: tuple[float, float]) -> Path:
+    for value in _starts(parameter, *asked):
+        with statement.at(settings_of([parameter], [value])):
+            base = Reduction(statement)
+        try:
+            family = _family(base, parameter, value, asked)
+        except Curved:
+            if value < 0 or (powers := spectral_powers(base, parameter, value)) is None:
+                raise
+            return SpectralPath(base, parameter, value, powers, asked)
+        if (start := family.optimum()) is None:
+            continue
+        down, up = (
+            Walk(family.program, family.velocity(0), start, family.start[0], end) for end in _ends(family, asked)
+        )
+        if down.sound and up.sound:
+            return PiecewisePath(family, down, up, asked)
+    raise NoPath(
+        parameter,
+        f"no value tried from {asked[0]:g} to {asked[1]:g} has an optimum that floating point can hold (the problem "
+        "may be infeasible or unbounded there)",
+    )
+
+
+def _family(base: Reduction, parameter: Any, value: float, asked: tuple[float, float]) -> Family:
+    """Wide steps measure the slopes best, but the form may be another outside the range."""
+    wide, inner = value * np.array([0.5, 0.8]), asked[0] if value > 0 else asked[1]
+    declared = declared_range(parameter)
+    try:
+        if declared[0] < wide[0] < declared[1]:
+            return Family(base, [parameter], np.array([value]), wide[None])
+    except InputError as error:
+        if isinstance(error, Curved) or asked[0] < wide[0] < asked[1]:
+            raise
+    return Family(base, [parameter], np.array([value]), value + (inner - value) * np.array([[0.9, 0.4]]))
+
+
+def _ends(family: Family, asked: tuple[float, float]) -> Array:
+    """The range in t, as far as the data keep their form."""
+    ends, side = np.array(asked) + _BEYOND * np.abs(asked) * [-1, 1], np.sign(family.values[0])
+    if family.reciprocal[0] or family.powers[0]:
+        ends = side * (np.maximum(side * ends, 0) + 0.0)
+    low, high = np.sort(family.coordinates(ends))
+    G, h = family.domain()
+    limits = h / G[:, 0] + 0.0
+    return np.array([np.max(limits[G[:, 0] < 0], initial=low), np.min(limits[G[:, 0] > 0], initial=high)])
