@@ -1,6 +1,6 @@
 """kmopt: state a kernel criterion as on paper, solve it, and get its dual and a certificate."""
 
-from kmopt import formulations, kernels
+from kmopt import formulations, kernels, plots
 from kmopt.audit import audit
 from kmopt.certify.certificate import Certificate
 from kmopt.checking.check import check
@@ -13,6 +13,7 @@ from kmopt.functions.unknown import Expansion, Function
 from kmopt.parametric.path import Path
 from kmopt.problem import Problem
 from kmopt.solution import Solution
+from kmopt.tuning import sweep, tune
 
 __all__ = [
     "Certificate",
@@ -35,5 +36,8 @@ __all__ = [
     "kernels",
     "norm",
     "pinball",
+    "plots",
     "sqnorm",
+    "sweep",
+    "tune",
 ]

@@ -17,6 +17,7 @@ from kmopt.errors import InputError, KmoptError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.scaling import Balanced
 from kmopt.problem import Problem
+from kmopt.progress import progress
 from kmopt.refinement import refined
 from kmopt.routes import ACCURACY, run_native
 from kmopt.settings import Settings
@@ -121,7 +122,8 @@ def compare(
         delayed(_timed)(reduction.balanced, name, options, form, tol, time_limit, repeats)
         for _, name, options, form in entries
     )
-    outcomes = Parallel(n_jobs=n_jobs)(jobs)
+    outcomes = progress(Parallel(n_jobs, return_as="generator")(jobs), "runs", len(entries))
+    outcomes = list(outcomes)  # so that judging one run does not slow the next
     return Comparison(
         tuple(
             _row(reduction, label, name, form, outcome, tol)

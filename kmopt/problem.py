@@ -163,7 +163,7 @@ class Problem:
         return trace(self._statement, parameter, lower, upper)
 
     def region(self, *parameters: Any) -> Region:
-        """The values of some scalar parameters, around the present ones, for which the solution is affine in them."""
+        """The values of some scalar parameters, around the present ones, in which the solution is affine."""
         return Region(self._statement, parameters)
 
     def _publish(self, solution: Solution | None) -> None:

@@ -44,7 +44,9 @@ def carried(iterate: Iterate, form: Form) -> Iterate:
     outside -= old.softness * np.abs(iterate.alpha)
     inside = ratio(np.minimum(np.abs(errors), old.width), old.width) + (old.width == 0)
     errors = np.sign(errors) * (inside * new.width + np.maximum(outside, 0))
-    return replace(iterate, alpha=alpha, w=iterate.w if form.with_role(Role.FREE) else None, errors=errors, rows=None)
+    return replace(
+        iterate, alpha=alpha, w=iterate.w if form.with_role(Role.FREE) else None, errors=errors, rows=None
+    )
 
 
 def _iterate_near(reduction: Reduction, coef: Any) -> Iterate:

@@ -8,7 +8,7 @@ from pathlib import Path
 import cvxpy as cp
 import numpy as np
 import pandas as pd
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 
 import kmopt as km
@@ -23,7 +23,7 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def seeded(examples):
-    return settings(max_examples=examples, derandomize=True, deadline=None, database=None)
+    return settings(max_examples=examples, phases=[Phase.generate], derandomize=True, deadline=None, database=None)
 
 
 def grid(n):

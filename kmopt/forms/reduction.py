@@ -26,6 +26,7 @@ from kmopt.forms.slacks import eliminate_slacks
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers
 from kmopt.forms.trees import Evaluator
+from kmopt.functions.gram import SMALL
 from kmopt.functions.known import KnownFunction
 from kmopt.functions.unknown import Expansion, Unknown
 
@@ -304,7 +305,7 @@ class Reduction:
         point = Point(fits, variables)
         for evaluation in statement.evaluations:
             space = statement.layouts[evaluation.function].space
-            if space is not None and not space.gram.stored:
+            if space is not None and len(space.gram) > SMALL:
                 # The norm needs the same product, which is dear.
                 kernel_part = space.gram.times(fits[evaluation.function].terms)[space.rows(evaluation.functionals)]
                 point.remember(evaluation, kernel_part)

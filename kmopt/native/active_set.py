@@ -93,6 +93,7 @@ class ActiveSet:
         noise = program.noise(self.state)
         sizes = np.abs(self.alpha)
         sizes[coupling.folded] += coupling.weights * noise[coupling.folded] / EPS
+        noise += 1e-3 * np.max(noise[coupling.folded], initial=0)  # the only other rows may be constants
         noise, beta_noise = noise[coupling.rows], program.beta_noise(sizes)
         span = self.lines.upper - self.lines.lower
         in_alpha = np.minimum(np.abs(self._multipliers).max(initial=0), span) * EPS
@@ -145,19 +146,26 @@ class ActiveSet:
         centre = np.r_[-defect, zero[self._count :]]
         return Velocity(replace(self.lines, centre=centre, width=zero, lower=zero, upper=zero), imbalance)
 
-    def extrapolated(self) -> State:
-        """The whole step on the present pieces, cut back to the bounds. It is `exact` if it passes no corner."""
-        defects, count, program = self.defects(), self._count, self.program
-        self.homotopy.damp(LEAST_DAMPING)
-        motion = Motion(self.homotopy, self.here, self._removing(defects[:count], defects[count:]))
+    def extrapolated(self) -> tuple[State, Array]:
+        """A step on the present pieces, and the s that it gives. It is `exact` if it passes no corner.
+
+        Any number of pairs may pass the corner at which they join the system. The step ends where one leaves it.
+        """
+        defects, count, program, homotopy = self.defects(), self._count, self.program, self.homotopy
+        homotopy.damp(LEAST_DAMPING)
+        motion = Motion(homotopy, self.here, self._removing(defects[:count], defects[count:]))
+        s = program.s(self.state)
+        s[self.coupling.rows] -= defects[:count]
         if not motion.aim():
-            return self.state
-        exact = bool((motion.closing <= motion.rooms + 1e-12).all())
-        # A singular system has no tangent, and its step would be huge.
-        if not exact and np.abs(motion.dx).max() > 1e3 * np.abs(np.r_[self.alpha, self.u]).max():
-            return self.state
-        self.advance(motion.dx)
-        return State(self.alpha, self.u, program.curvature.at(self.alpha), exact)
+            return self.state, s
+        passed = motion.closing > motion.rooms + 1e-12
+        leaving = passed & homotopy.members[self.pieces, self._all]
+        share = np.min(motion.rooms[leaving] / motion.closing[leaving], initial=1.0)
+        self.advance(share * motion.dx)
+        state = State(self.alpha, self.u, program.curvature.at(self.alpha), exact=not passed.any())
+        s = program.s(state)
+        s[self.coupling.rows] -= (1 - share) * defects[:count]
+        return state, s
 
     def advance(self, change: Array) -> None:
         """Take x's change, now that the pieces have changed. The pairs off the system are measured afterwards."""

@@ -160,6 +160,12 @@ class Assembly:
             ),
         )
 
+    def beta(self, program: Program, iterate: Iterate) -> Array:
+        """The own rows' multipliers, as the iterate has them."""
+        beta, own = np.zeros(len(program.cost)), self.form.own
+        beta[: len(own)] = np.where(own >= 0, iterate.alpha[own], 0)
+        return beta
+
     def all_multipliers(self, program: Program, alpha: Array) -> Array:
         form, multipliers = self.form, np.empty(len(self.form.rows))
         multipliers[self.main] = alpha

@@ -83,10 +83,8 @@ def finish(balanced: Balanced, guess: Iterate, watch: Watch) -> Iterate | None:
         return iterate if status == cp.OPTIMAL else None
     assembly, guess = Assembly(balanced.form, Storage.FACTOR), balanced.convert(guess)
     with np.errstate(all="ignore"):
-        program, own = assembly.program(guess.shares), balanced.form.own
-        beta = np.zeros(len(program.cost))
-        beta[: len(own)] = np.where(own >= 0, guess.alpha[own], 0)
-        state = settle(program, assembly.state(program, guess), watch, beta, patient=True)
+        program = assembly.program(guess.shares)
+        state = settle(program, assembly.state(program, guess), watch, assembly.beta(program, guess), patient=True)
         return (
             _completed(balanced, Fit(assembly, guess.shares, program, state, cp.OPTIMAL), watch)[0]
             if state.exact

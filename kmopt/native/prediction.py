@@ -46,15 +46,21 @@ class Predictor:
                     return start, False
                 self._units = balanced.units
                 state = self._by_conjugate_gradients(program.stored(state), state, watch)
+                s = program.s(state)
             else:
-                self._preconditioner, point = None, ActiveSet(program, state.alpha, state.u, s)
+                self._preconditioner = None
+                point = ActiveSet(program, state.alpha, state.u, s, assembly.beta(program, guess))
                 if not watch.holds(2 * point.homotopy.size * len(point.lines)):
                     return start, False
-                state = point.extrapolated()
+                state, s = point.extrapolated()
             errors = np.zeros(len(form.rows))
-            errors[assembly.main] = program.s(state) - program.rows.centre
+            errors[assembly.main] = s - program.rows.centre
             iterate = balanced.restore(assembly.iterate(program, state, guess.shares))
-        return (replace(iterate, errors=errors * balanced.units.rows), state.exact) if iterate.finite else (start, False)
+        return (
+            (replace(iterate, errors=errors * balanced.units.rows), state.exact)
+            if iterate.finite
+            else (start, False)
+        )
 
     def _by_conjugate_gradients(self, program: Program, state: State, watch: Watch) -> State:
         """(H + softness + the penalised columns' part) α + P u = y, on the α that balance the free columns P."""

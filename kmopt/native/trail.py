@@ -1,7 +1,7 @@
 """A walk's stops, reduced to the real corners and stored compactly.
 
-The optimality conditions on fixed pieces are convex in (t, x). So two stops whose pairs all share a piece are joined
-by a straight leg, whatever detours the walk took between them through duplicates or an undetermined offset.
+The optimality conditions on fixed pieces are convex in (t, x). So a straight leg joins two stops whose pairs all
+share a piece, whatever detours the walk took between them through duplicates or an undetermined offset.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -73,7 +73,7 @@ class Trail:
     def _leg(self, one: Stop, other: Stop) -> Indices:
         """Pieces that hold both stops. Where there is a choice, the one that fixes x."""
         pieces, last = np.maximum(one.first, other.first), np.minimum(one.last, other.last)
-        for k in np.flatnonzero(pieces != last).tolist():
+        for k in (pieces != last).nonzero()[0].tolist():
             # A refinement can leave two stops at one t without a common piece; then x must be stored.
             choices = [p for p in range(pieces[k], last[k] + 1) if self._exists[p, k]]
             pieces[k] = min(choices, key=lambda p: self.unknown[p, k]) if choices else self.unknown[:, k].argmax()
@@ -85,13 +85,14 @@ class Trail:
         corner, before = here[1], self._leg(*here)
         for following in chain(corners, [None]):
             after = before if following is None else self._leg(corner, following)
-            pairs = np.flatnonzero(before != after)
+            pairs = (before != after).nonzero()[0]
             yield Vertex(corner.t, pairs, before[pairs], after[pairs], corner.x[self._stored(before, after)])
             self._tick()
             corner, before = following or corner, after
 
     def _stored(self, before: Indices, after: Indices) -> Mask:
-        return self.unknown[before, self._all] & self.unknown[after, self._all]
+        flags, count = self.unknown.ravel(), len(before)
+        return flags.take(before * count + self._all) & flags.take(after * count + self._all)
 
     def pieces(self, index: int) -> Indices:
         """Those after a vertex, or before all for the index −1."""

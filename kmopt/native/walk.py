@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from kmopt.arrays import EPS, Array, Indices, ratio
+from kmopt.arrays import EPS, Array, Indices
 from kmopt.blas import length
+from kmopt.forms.rows import Rows
 from kmopt.native.active_set import LEAST_DAMPING, ActiveSet
 from kmopt.native.homotopy import Homotopy, Motion, Velocity
 from kmopt.native.program import Program, State
@@ -17,7 +19,7 @@ from kmopt.native.working_sets import data_scale
 _ROUNDING = 256 * EPS
 # Floating point has run out when that is this fraction of the data.
 _NOISIEST = 2e-5
-_TURNS_PER_STAGE, _STALLS = 400, 20
+_TURNS_PER_STAGE, _STALLS, _GROWTH = 400, 20, 30
 
 
 @dataclass(frozen=True)
@@ -31,35 +33,68 @@ class Stop:
 
 
 class _Rounding:
-    """The rounding in each pair's moving coordinate, or in its rate, which is linear in the size of x."""
+    """The rounding in each pair's moving coordinate, and in its rate. Both are linear in a few sizes of x."""
 
-    def __init__(self, homotopy: Homotopy) -> None:
-        coupling = homotopy.coupling
-        self._count, self._sizes = len(coupling.rows), np.sqrt(np.abs(homotopy.stiffness))
-        self._across, self._coupling = coupling.reaches, coupling
+    def __init__(self, homotopy: Homotopy, rate: float, x: Array, data: Velocity, velocity: Velocity) -> None:
+        count, reaches = len(homotopy.coupling.rows), homotopy.coupling.reaches
+        self._count, self._weights = count, np.sqrt(np.abs(homotopy.stiffness))
+        # By the piece's parity, the kind of size and the pair. The last two kinds are the data and their velocity.
+        table = np.zeros((2, 6, len(x)))
+        table[1, 0, :count] = table[0, 1, count:] = 1
+        table[1, 1, :count], table[0, 0, count:] = 1 / rate, rate
+        table[0, 1, :count], table[1, 0, count:] = reaches[:count], reaches[count:]
+        table[0, 2, :count], table[1, 3, count:] = self._weights[:count], self._weights[count:]
+        for kind, of in [(4, data), (5, velocity)]:
+            table[0, kind] = np.abs(of.rows.centre) + np.abs(of.rows.width)
+            table[1, kind] = np.abs(np.nan_to_num([of.rows.lower, of.rows.upper], posinf=0, neginf=0)).sum(axis=0)
+            table[1, kind, count:] += np.abs(of.cost)
+        self._table = _ROUNDING * table
+        self._sizes = np.array([[*self._sizes_of(x), 1, 0], [0, 0, 0, 0, 0, 1]])
+        self._most = _GROWTH * (self._sizes[0, 0] * rate + self._sizes[0, 1] + 1e-3)
+        self._rate = rate
+        self.place(homotopy.pieces)
 
-    def of_data(self, data: Velocity) -> Array:
-        """By the parity of the piece, as `of_x`."""
-        rows, count = data.rows, self._count
-        bounds = np.nan_to_num(rows.upper, posinf=0) - np.nan_to_num(rows.lower, neginf=0)
-        bounds = np.abs(bounds) + np.r_[np.zeros(count), np.abs(data.cost)]
-        return _ROUNDING * np.array([np.abs(rows.centre) + np.abs(rows.width), bounds])
+    def _sizes_of(self, x: Array) -> list[float]:
+        return [
+            length(part)
+            for whole in (x, self._weights * x)
+            for part in (whole[: self._count], whole[self._count :])
+        ]
 
-    def of_x(self, x: Array) -> Array:
-        """Of s − centre in the first row, and of the multiplier in the second."""
-        count, noise, weighted = self._count, np.empty((2, len(x))), self._sizes * x
-        alpha, u = _ROUNDING * length(x[:count]), _ROUNDING * length(x[count:])
-        noise[1, :count], noise[0, count:] = alpha, u
-        noise[0, :count] = self._sizes[:count] * (_ROUNDING * length(weighted[:count])) + self._across[:count] * u
-        noise[1, count:] = self._sizes[count:] * (_ROUNDING * length(weighted[count:]))
-        noise[1, count:] += self._across[count:] * alpha
-        return noise
+    def place(self, pieces: Indices) -> None:
+        self._now = np.where(pieces % 2, self._table[1], self._table[0])
+
+    def turn(self, k: int, piece: int) -> None:
+        self._now[:, k] = self._table[piece % 2, :, k]
+
+    def aim(self, dx: Array) -> None:
+        self._sizes[1, :4] = self._sizes_of(dx)
+
+    def advance(self, distance: float) -> None:
+        self._sizes[0] += distance * self._sizes[1]
+
+    @property
+    def outgrown(self) -> bool:
+        """Whether x has moved so far that its damping and its drift need another look."""
+        return bool(self._sizes[0, 0] * self._rate + self._sizes[0, 1] > self._most)
+
+    @property
+    def in_place(self) -> Array:
+        return self._sizes[0] @ self._now
+
+    @property
+    def in_rate(self) -> Array:
+        return self._sizes[1] @ self._now
+
+    def on(self, parities: Any, pairs: Any, rate: bool = False) -> Any:
+        """For pieces of those parities, whichever the pairs are on."""
+        return self._table[parities, :, pairs] @ self._sizes[int(rate)]
 
 
 class Walk:
     """The stops from an exact point at t to `end`, or as far as there is an optimum that floating point can hold.
 
-    `velocity` is that of the data for a rising t. After an endless walk, `ray` is x's velocity from the last stop on.
+    `velocity` is that of the data for a rising t. An endless walk leaves x's last velocity in `ray`.
     """
 
     def __init__(
@@ -78,36 +113,46 @@ class Walk:
         """Measure the point afresh, refine it if it has drifted, and factor anew."""
         program, coupling, count = self._program_at(self._t), self._coupling, len(self._coupling.rows)
         alpha, u = coupling.all_alphas(self._x, program.rows.centre), self._x[count:]
-        s = program.s(State(alpha, u, program.curvature.at(alpha)))
-        point = ActiveSet(program, alpha, u, s, pieces=self._pieces, coupling=coupling)
-        lines, beta = point.lines, program.own.clip(program.beta(alpha))
-        values = np.abs(np.r_[s, u, lines.centre, lines.width]).max()
-        rate = float(ratio(values, np.abs(np.r_[alpha, beta]).max()))
-        self._homotopy = Homotopy(coupling, lines, point.pieces, rate if 0 < rate < np.inf else None)
-        self._rounding = rounding = _Rounding(self._homotopy)
-        self._noise = rounding.of_x(self._x) + rounding.of_data(Velocity(lines, coupling.cost_sizes(program)))
-        measured = self._noise[(self._all >= count).astype(int), self._all]
-        spans = (lines.upper - lines.lower)[count:]
-        scales = np.r_[
-            np.where(lines.hard & (lines.width > 0), lines.width, data_scale(program.rows))[:count], spans
-        ]
-        if (measured > _NOISIEST * np.where(scales > 0, scales, np.inf)).any():
+        state = State(alpha, u, program.curvature.at(alpha))
+        point = ActiveSet(program, alpha, u, s := program.s(state), pieces=self._pieces, coupling=coupling)
+        data, rate = Velocity(point.lines, coupling.cost_sizes(program)), _rate(program, state, s)
+        self._homotopy = Homotopy(coupling, point.lines, point.pieces, rate)
+        self._rounding = _Rounding(self._homotopy, rate, self._x, data, self._velocity)
+        noise = self._rounding.on((self._all >= count).astype(int), self._all)
+        if not self._can_hold(program, point.lines, state, s, noise):
             return False
-        if (np.abs(point.defects()) > measured).any() and not point.solve(Watch(), 200 + len(lines)):
-            return False
+        if (np.abs(point.defects()) > noise / 2).any():
+            size = length(self._x)
+            # A refinement that goes far has followed the rounding.
+            if (
+                not point.solve(Watch(), 200 + len(noise))
+                or length(np.r_[point.alpha[coupling.rows], point.u]) > 3 * size + 1
+            ):
+                return False
         self._x, self._homotopy.pieces = np.r_[point.alpha[coupling.rows], point.u], point.pieces
-        self._pieces = point.pieces
+        self._pieces, self._fast = point.pieces, 1e5 * (1 + length(self._x))
         self._homotopy.damp(LEAST_DAMPING)
         self._motion = Motion(self._homotopy, point.here, self._velocity)
-        self._data_noise = rounding.of_data(self._velocity)
-        self._pace = max(abs(self._t), _pace(Velocity(lines, program.cost), self._velocity)) or 1.0
+        self._rounding.place(point.pieces)
+        self._pace = max(abs(self._t), _pace(Velocity(point.lines, program.cost), self._velocity)) or 1.0
         return True
+
+    def _can_hold(self, program: Program, lines: Rows, state: State, s: Array, noise: Array) -> bool:
+        """Whether the noise in s and β is small next to the data, and what it costs next to the objective."""
+        count = len(self._coupling.rows)
+        of_rows = np.where(lines.hard & (lines.width > 0), lines.width, data_scale(program.rows))[:count]
+        scales = np.r_[of_rows, (lines.upper - lines.lower)[count:]]
+        value = program.all_rows.loss(np.r_[s, state.u]).sum() + np.abs(program.cost) @ np.abs(state.u)
+        value += abs(state.alpha @ program.curvature.image(state.w)) / 2
+        # An optimum of 0, in these balanced units, is no reason to stop.
+        costly = noise @ np.abs(self._x) > 5 * _NOISIEST * max(value, 1e-4)
+        return not costly and bool((noise <= _NOISIEST * np.where(scales > 0, scales, np.inf)).all())
 
     def stop(self) -> Stop:
         pieces, exists = self._pieces, self._homotopy.exists
         first, last = pieces.copy(), pieces.copy()
-        near = self._motion.rooms <= 2 * np.where(pieces & 1, self._noise[1], self._noise[0])
-        for place in np.flatnonzero(near).tolist():
+        near = self._motion.rooms <= 2 * self._rounding.in_place
+        for place in near.ravel().nonzero()[0].tolist():
             end, k = divmod(place, len(pieces))
             piece = int(pieces[k])
             step = 1 if end != piece % 2 else -1
@@ -115,7 +160,7 @@ class Walk:
             while not exists[piece, k]:
                 piece += step
             # At the end of a range, such as C = 0, the next piece may have shrunk to a point.
-            if 0 < piece < 4 and self._motion.length_of(piece, k) <= 2 * self._noise[piece % 2, k]:
+            if 0 < piece < 4 and self._motion.length_of(piece, k) <= 2 * self._rounding.on(piece % 2, k):
                 piece += step * exists[piece + step, k]
             (last if step > 0 else first)[k] = piece
         return Stop(self._t + self._sign * self._motion.time, self._x + self._motion.change, first, last)
@@ -123,29 +168,36 @@ class Walk:
     def __iter__(self) -> Iterator[Stop]:
         stalls = 0
         while self.sound:
-            motion, remaining = self._motion, abs(self._end - self._t)
+            motion, rounding, remaining = self._motion, self._rounding, abs(self._end - self._t)
             stage = 0.75 * remaining if abs(self._end) < abs(self._t) / 1e3 else 3 * self._pace
             for _ in range(_TURNS_PER_STAGE):
                 if not motion.aim() or stalls > 100 + 20 * len(self._x):
                     return
-                noise = self._rounding.of_x(motion.dx) + self._data_noise
-                if (corner := self._next_corner(noise, remaining - motion.time, stalls > _STALLS)) is None:
+                rounding.aim(motion.dx)
+                if (corner := self._next_corner(remaining - motion.time, stalls > _STALLS)) is None:
                     continue
                 distance, end, k = corner
                 if distance > 1e-6 * self._pace and self._held_by_damping():
                     return  # the problem is infeasible or unbounded from here on
                 if distance == np.inf:
-                    self.ray = self._sign * motion.dx * (np.abs(motion.dx) > self._x_noise(noise))
+                    noise = rounding.on((self._all < len(self._coupling.rows)).astype(int), self._all, rate=True)
+                    self.ray = self._sign * motion.dx * (np.abs(motion.dx) > noise)
                     distance = self._pace
-                if cut := k >= 0 and distance > stage - motion.time:
+                far = k >= 0 or (self.ray is None and distance * length(motion.dx) > self._fast / 1e4)
+                if cut := far and distance > stage - motion.time:
                     distance = stage - motion.time
                 motion.advance(distance)
-                self._noise += distance * noise
-                stalls = stalls + 1 if distance * np.abs(motion.closing[end, k]) <= self._noise[:, k].min() else 0
+                rounding.advance(distance)
+                stalls = (
+                    stalls + 1 if distance * motion.closing[end, k] <= rounding.on(self._pieces[k] % 2, k) else 0
+                )
                 if cut:
                     break
                 if k >= 0:
                     motion.turn(end, k)
+                    rounding.turn(k, self._pieces[k])
+                if rounding.outgrown and k >= 0:
+                    break
                 yield self.stop()
                 if k < 0:
                     return
@@ -154,37 +206,45 @@ class Walk:
             if self.sound:
                 yield self.stop()
 
-    def _x_noise(self, noise: Array) -> Array:
-        return noise[(self._all < len(self._coupling.rows)).astype(int), self._all]
-
     def _held_by_damping(self) -> bool:
         """Whether the system is singular and inconsistent, so that x jumps while t stands still."""
+        if length(self._motion.dx) * self._pace < self._fast:
+            return False
         members = self._homotopy.members[self._pieces, self._all]
         pull = LEAST_DAMPING * np.abs(self._homotopy.stiffness * self._motion.dx * members)
         return bool(pull.max(initial=0) > 1e-4 * self._motion.push)
 
-    def _next_corner(self, noise: Array, remaining: float, stalled: bool) -> tuple[float, int, int] | None:
+    def _next_corner(self, remaining: float, stalled: bool) -> tuple[float, int, int] | None:
         """The distance, the end and the pair, which is −1 if the walk ends first. None asks for another aim.
 
         Among corners that rounding cannot tell apart it takes the one that is met most squarely. Once the
         walk has stalled it takes the first pair instead, a rule that cannot cycle.
         """
-        motion, odd = self._motion, (self._pieces & 1).astype(bool)
-        floor, tolerated = np.where(odd, noise[1], noise[0]), np.where(odd, self._noise[1], self._noise[0])
+        motion, floor = self._motion, self._rounding.in_rate
         net = motion.closing - floor
-        hits = (net > 0) & (motion.rooms < np.inf)
+        hits = net > 0
+        lengths = (motion.rooms + self._rounding.in_place) / net
+        hits &= lengths < remaining
+        if remaining == np.inf:
+            hits &= (lengths < 1e5 * self._pace) | (net > 1e4 * floor)  # a far corner that only rounding nears
         if not motion.confirm(hits):
             return None
-        places = np.flatnonzero(hits)
-        pairs, rooms, net = places % len(odd), motion.rooms.ravel()[places], net.ravel()[places]
-        latest = ((rooms + tolerated[pairs]) / net).min(initial=np.inf)
-        if latest >= remaining:
+        if not hits.any():
             return remaining, 0, -1
-        distances = rooms / motion.closing.ravel()[places]
-        tied = np.flatnonzero(distances <= latest)
-        merits = -pairs[tied] if stalled else net[tied] / (floor[pairs[tied]] + 1e-300)
-        chosen = tied[merits.argmax()]
-        return float(distances[chosen]), int(places[chosen] // len(odd)), int(pairs[chosen])
+        hits &= motion.rooms <= np.where(hits, lengths, np.inf).min() * (1 + 4 * EPS) * motion.closing
+        tied = [divmod(place, len(floor)) for place in hits.ravel().nonzero()[0].tolist()]
+        end, k = max(tied, key=lambda corner: -corner[1] if stalled else net[corner] / (floor[corner[1]] + 1e-300))
+        return float(motion.rooms[end, k] / motion.closing[end, k]), end, k
+
+
+def _rate(program: Program, state: State, s: Array) -> float:
+    """The size of the values over that of the multipliers."""
+    lines = program.all_rows
+    spans = (lines.upper - lines.lower)[lines.lower < lines.upper]
+    least = spans.min(initial=np.inf) if np.isfinite(spans).any() else np.abs(program.cost).max(initial=0) or 1.0
+    prices = np.abs(np.r_[state.alpha, program.own.clip(program.beta(state.alpha)), 1e-3 * least]).max()
+    values = np.abs(np.r_[s, state.u, lines.centre, lines.width]).max()
+    return float(max(values / prices, program.curvature.diagonal.max(initial=0))) or 1.0
 
 
 def _pace(data: Velocity, velocity: Velocity) -> float:

@@ -120,7 +120,7 @@ class Family:
         return float(np.prod((np.asarray(values) / self.values) ** self.powers))
 
     def _data(self, reduction: Reduction, values: Array) -> tuple[Array, Array]:
-        """Centres, widths, bounds and costs in one vector, in the base's units; and the size of each's rounding."""
+        """Centres, widths, bounds and costs in one vector, in the base's units; and the sizes of their terms."""
         form, assembly = Balanced(reduction.form, self.balanced.units, self.balanced.shift).form, self.assembly
         kappa, rows, costs = self.kappa(values), form.rows, [form.cost]
         centre = rows.centre.copy()

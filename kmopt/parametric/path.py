@@ -99,7 +99,7 @@ class Path(ABC):
     def _solution(self, value: float, settings: Settings) -> Solution:
         value = self._checked(value)
         traced = self.lower <= value <= self.upper
-        if value and np.isfinite(value):
+        if np.isfinite(value) and (value or self.lower < 0 < self.upper):
             return certified(self._reduced(value), self._iterate(value) if traced else None, settings)
         exact = None
         with suppress(InputError), np.errstate(all="ignore"):  # 1/λ has no value at 0
@@ -131,7 +131,9 @@ class Path(ABC):
         assert solution is not None
         return solution
 
-    def _at_the_end(self, exact: Reduction, parts: tuple[list[Array], Array], beside: float, tol: float) -> Solution:
+    def _at_the_end(
+        self, exact: Reduction, parts: tuple[list[Array], Array], beside: float, tol: float
+    ) -> Solution:
         """The form may have another shape there, so the point is then built just beside it."""
         iterate, zero = self._iterate(beside), Iterate.zero(exact.form)
         builder = exact if same_shape(exact.form, self._base.form) else self._reduced(beside)
@@ -148,7 +150,9 @@ class Path(ABC):
 
     def _beside(self, end: float, nearness: float) -> float:
         near, far = sorted(np.abs(self._span()))
-        return nearness * (near or far) * (1 if self.upper > 0 else -1) if end == 0 else np.sign(end) * far / nearness
+        return (
+            nearness * (near or far) * (1 if self.upper > 0 else -1) if end == 0 else np.sign(end) * far / nearness
+        )
 
     def _reduced(self, value: float) -> Reduction:
         return reduced_at(self._base, [self._parameter], [value])

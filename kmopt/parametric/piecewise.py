@@ -39,6 +39,13 @@ class PiecewisePath(Path):
         groups = [(a, b) for a, b in groups if a == b or (trail.pieces(a - 1) != trail.pieces(b)).any()]
         groups = [(a, b) for a, b in groups if a < b or len(trail.vertices[a].pairs)]
         values = family.coordinates(np.array([times[first] for first, _ in groups]))
+        # Where the optimum falls to 0 nothing but 0 certifies, so that knot must not be rounded to the other side.
+        for place, vertex, outwards in (
+            [(0, 0, -1), (-1, len(times) - 1, 1)] if groups and family.coupling.rows.size else []
+        ):
+            if not trail.at_vertex(vertex)[: len(family.coupling.rows)].any() and times[vertex]:
+                t = times[groups[place][place]]
+                values[place] = self._value(t + outwards * _TOGETHER / 10 * abs(t))
         inside = np.flatnonzero(np.abs(values - np.clip(values, *asked)) <= _TOGETHER * np.abs(values))
         order = inside[np.argsort(values[inside])]
         self._groups = [groups[k] for k in order]

@@ -34,7 +34,7 @@ class Region:
     """What `Problem.region` returns: the t with `A @ t <= b`.
 
     Each coordinate of t is a parameter, in the order of `parameters`, or its reciprocal where `reciprocal` says so.
-    `(C, epsilon) in region` tests values of the parameters, and `region(C, epsilon)` is the certified solution there.
+    `(C, epsilon) in region` tests their values, and `region(C, epsilon)` is the certified solution there.
     """
 
     def __init__(self, statement: Statement, parameters: Sequence[Any]) -> None:
@@ -119,7 +119,7 @@ class Region:
         return self._affine(lambda reading: reading[variable])
 
     def corners(self) -> Array:
-        """Those of a region in two parameters, in order and in its coordinates. It is cut off at 1,000 times the start."""
+        """In order, for two parameters, and in the coordinates t. The region is cut off at 1,000 times the start."""
         if len(self.parameters) != 2:
             raise InputError("corners needs a region in two parameters; use A and b for others.")
         unit = np.abs(self._family.start)

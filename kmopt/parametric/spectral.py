@@ -174,7 +174,7 @@ class SpectralPath(Path):
         return squares * base.balanced.units.objective / weights.sum()
 
     def best(self, score: str = "gcv") -> float:
-        """The value in the range with the least "gcv" or "leave_one_out". It does not depend on the data's units."""
+        """The value in the range with the least "gcv" or "leave_one_out". The data's units do not matter."""
         if score not in ("gcv", "leave_one_out"):
             raise InputError(f"score is {score!r}; pass 'gcv' or 'leave_one_out'.")
         scores, values = getattr(self, score), np.geomspace(*self._span(), 300)

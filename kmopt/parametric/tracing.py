@@ -76,8 +76,8 @@ def _first_path(statement: Statement, parameter: Any, asked: tuple[float, float]
             return PiecewisePath(family, down, up, asked)
     raise NoPath(
         parameter,
-        f"no value tried from {asked[0]:g} to {asked[1]:g} has an optimum that floating point can hold (the problem "
-        "may be infeasible or unbounded there)",
+        f"no value tried from {asked[0]:g} to {asked[1]:g} has an optimum that floating point can hold (the "
+        "problem may be infeasible or unbounded there)",
     )
 
 

@@ -1,6 +1,7 @@
 """Running cvxpy solvers on forms, keeping each compiled model for the next parameter values."""
 
 import io
+import threading
 import time
 import warnings
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,8 @@ from kmopt.forms.scaling import Balanced, Units
 from kmopt.solvers.backends import Backend
 
 PRIMAL, DUAL = "primal", "dual"
+# A run swaps the process's standard output and warning filters, which threads would restore out of order.
+_ONE_AT_A_TIME = threading.RLock()
 
 # A claim about the dual, as a claim about the primal.
 _ABOUT_PRIMAL = {
@@ -89,6 +92,10 @@ class Session:
         return self._models[key], balanced
 
     def run(self, balanced: Balanced, request: Request, deadline: Deadline) -> Run:
+        with _ONE_AT_A_TIME:
+            return self._run(balanced, request, deadline)
+
+    def _run(self, balanced: Balanced, request: Request, deadline: Deadline) -> Run:
         started = time.perf_counter()
         compiled, balanced = self._compiled(balanced, request)
         compiled.current = balanced.form

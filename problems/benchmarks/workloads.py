@@ -6,6 +6,7 @@ from functools import partial
 
 import cvxpy as cp
 import numpy as np
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LassoLars
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR
@@ -146,6 +147,48 @@ def k_dantzig(seed):
     )
 
 
+def svr_path(seed):
+    X, y = friedman(1_000, seed)
+
+    def run():
+        return F.svr(X, y, Gaussian(2), C=1, epsilon=EPSILON).path("C", 0.1, 100)
+
+    def fits():
+        return [SVR(C=C, gamma=0.5, cache_size=2000).fit(X, y) for C in np.geomspace(0.1, 100, 50)]
+
+    def worst(path):
+        return max(path(knot).certificate.gap for knot in path.knots[::50])
+
+    return Workload(run, [Peer("50 libsvm fits", 5, [fits], lambda all_: km.audit(all_[-1], X, y).gap)], worst)
+
+
+def spline_path(seed):
+    (X, y), values = friedman(2_000, seed), np.geomspace(1e-4, 10, 100)
+
+    def run():
+        """All the scores, and the certified solution at the best."""
+        path = F.smoothing_spline(X, y, Gaussian(2), lam=1).path("lam")
+        return path(values[path.leave_one_out(values).argmin()])
+
+    def fits():
+        return [KernelRidge(alpha=lam, kernel="rbf", gamma=0.5).fit(X, y) for lam in values]
+
+    return Workload(run, [Peer("100 KernelRidge fits", 10, [fits], lambda all_: km.audit(all_[0], X, y).gap)])
+
+
+def sweep(strategy, target, seed):
+    X, y = friedman(1_000, seed)
+
+    def run(strategy):
+        problem = F.svr(X, y, Gaussian(2), C=1, epsilon=EPSILON)
+        return problem.sweep("C", np.geomspace(0.1, 100, 50), "NATIVE", strategy)
+
+    def worst(solutions):
+        return max(solution.certificate.gap for solution in solutions)
+
+    return Workload(partial(run, strategy), [Peer("cold sweep", target, [partial(run, "cold")], worst)], worst)
+
+
 WORKLOADS = {
     "hard": partial(svr, friedman, 2_000, 2, 1000, against_libsvm=30, against_cvxpy=10),
     "by-hand": svr_by_hand,
@@ -161,4 +204,9 @@ WORKLOADS = {
     "wide": partial(svr, friedman, 50_000, 2, 1, against_libsvm=1.5),
     "k-lasso": k_lasso,
     "k-dantzig": k_dantzig,
+    "svr-path": svr_path,
+    "spline-path": spline_path,
+    "sweep-warm": partial(sweep, "warm", 3),
+    "sweep-predict": partial(sweep, "predict", 1),
+    "sweep-exact": partial(sweep, "exact", 1),
 }

@@ -6,8 +6,9 @@ import kmopt as km
 from kmopt.formulations import l1_spline, smoothing_spline, svr
 from kmopt.functions import gram
 from kmopt.kernels import Gaussian
+from kmopt.native import methods, working_sets
 from kmopt.solvers import session
-from tests.support import FORMS, sample
+from tests.support import FORMS, family, sample
 
 X, Y = sample(n=60, features=2)
 KERNEL = Gaussian(0.3)
@@ -69,3 +70,45 @@ def test_bad_arguments(arguments, message):
     with pytest.raises(km.InputError, match=message):
         problem.sweep(*arguments)
     assert problem.param_dict["C"].value == 1
+
+
+@pytest.mark.parametrize("strategy", ["warm", "predict", "exact"])
+@pytest.mark.parametrize(
+    ("name", "parameter"),
+    [("svr", "C"), ("svr", "epsilon"), ("k_lasso", "lam"), ("k_dantzig", "t"), ("smoothing_spline", "lam")],
+)
+def test_every_strategy_gives_the_same_solutions(name, parameter, strategy):
+    problem, values = family(n=40)[name](degree=0), [*np.geomspace(0.02, 0.5, 12), 0.03]
+    expected = [solution.value for solution in problem.sweep(parameter, values, "CLARABEL", "cold")]
+    solutions = problem.sweep(parameter, values, strategy=strategy)
+    assert [solution.value for solution in solutions] == pytest.approx(expected, rel=1e-7)
+    assert strategy != "exact" or not any(solution.iterations for solution in solutions)
+
+
+def test_a_prediction_that_passes_no_knot_needs_no_correction():
+    problem = family()["svr"]()
+    low, high = problem.path("C").knots[4:6]
+    solutions = problem.sweep("C", np.linspace(low, high, 6)[1:-1], strategy="predict")
+    assert [solution.iterations for solution in solutions[1:]] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["huber_spline", "mkl", "logistic", "norm_bounded_spline"])
+def test_curved_problems_take_predictions_but_have_no_exact_sweep(name):
+    problem = family()[name]()
+    parameter = next(key for key in ("lam", "C", "bound") if key in problem.param_dict)
+    cold, predicted = (problem.sweep(parameter, [0.5, 0.6, 1], strategy=s) for s in ("cold", "predict"))
+    assert [s.value for s in predicted] == pytest.approx([s.value for s in cold])
+    with pytest.raises(km.InputError, match="no exact path"):
+        problem.sweep(parameter, [0.5, 1], strategy="exact")
+
+
+def test_a_sweep_over_bandwidths_starts_warm(monkeypatch):
+    def state(bandwidth):
+        return svr(X, Y, Gaussian(bandwidth), C=1, epsilon=0.1)
+
+    calls, original, values = [], methods.interior_point, np.geomspace(0.2, 0.4, 8)
+    expected = [state(value).solve().value for value in values]
+    for module in (methods, working_sets):
+        monkeypatch.setattr(module, "interior_point", lambda *a, **k: calls.append(1) or original(*a, **k))
+    assert [solution.value for solution in km.sweep(state, values)] == pytest.approx(expected)
+    assert len(calls) == 1

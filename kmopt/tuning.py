@@ -1,0 +1,242 @@
+"""Choosing hyper-parameters by cross-validation, and solving a sequence of problems from warm starts."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from joblib import Parallel, delayed
+
+from kmopt import refinement
+from kmopt.arrays import Array, as_count, as_vector, frozen
+from kmopt.errors import InputError, NotCertifiedWarning
+from kmopt.extras import optional
+from kmopt.forms.reduction import Reduction
+from kmopt.parametric.arguments import admissible, parameter_of
+from kmopt.parametric.tracing import trace
+from kmopt.problem import Problem
+from kmopt.progress import progress
+from kmopt.settings import Settings
+from kmopt.solution import Solution, warn_unless_certified
+from kmopt.solvers.session import Session
+
+Loss = Callable[[Any, Array], float]
+
+
+def sweep(state: Callable[[Any], Problem], values: Iterable[Any], **solve_arguments: Any) -> list[Solution]:
+    """Solve `state(value)` for each value, starting from the solution before.
+
+    It is for what no `cp.Parameter` can hold, such as a kernel's bandwidth; `Problem.sweep` is for parameters.
+    """
+    solutions: list[Solution] = []
+    for value in progress(list(values), "solves"):
+        problem = _problem(state(value))
+        start = solutions[-1] if solutions and _fits(solutions[-1], Reduction(problem._statement)) else True
+        solutions.append(problem.solve(**{"warm_start": start} | solve_arguments))
+    return solutions
+
+
+def _fits(solution: Solution, reduction: Reduction) -> bool:
+    return solution._answer is not None and solution._answer.iterate.fits(reduction.form)
+
+
+def _problem(stated: Any) -> Problem:
+    if not isinstance(stated, Problem):
+        raise InputError(f"state returned a {type(stated).__name__}; make it return a km.Problem.")
+    return stated
+
+
+def _assign(problem: Problem, name: str, value: Any) -> None:
+    parameter = parameter_of(problem._statement, name)
+    parameter.value = admissible(parameter, value, f"The value {value!r}")
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    """`scores` has an axis for each name of `values`, and then one for the folds. Lower is better."""
+
+    values: dict[str, list[Any]]
+    scores: Array
+    best: dict[str, Any]
+    solution: Solution
+    """The solution on all the data, at the best values."""
+
+    @property
+    def mean_scores(self) -> Array:
+        return self.scores.mean(axis=-1)
+
+    def to_frame(self) -> Any:
+        """A row for each combination of values, with its mean score and that mean's standard error."""
+        import pandas as pd
+
+        frame = pd.DataFrame(product(*self.values.values()), columns=list(self.values))
+        by_fold = pd.DataFrame(self.scores.reshape(len(frame), -1))
+        return frame.assign(score=by_fold.mean(axis=1), standard_error=by_fold.sem(axis=1))
+
+    def __repr__(self) -> str:
+        shown = {
+            name: f"{value:.6g}" if isinstance(value, float) else repr(value) for name, value in self.best.items()
+        }
+        best = ", ".join(f"{name}={text}" for name, text in shown.items())
+        return f"<kmopt tuning: {best} scores {np.nanmin(self.mean_scores):.6g} over {self.scores.shape[-1]} folds>"
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What a worker needs. The last name of `values` is the one that it runs through."""
+
+    state: Callable[..., Problem]
+    values: dict[str, list[Any]]
+    keywords: frozenset[str]
+    """The names that `state` takes."""
+    along_path: bool
+    loss: Loss
+    tol: float
+
+    def stated(self, X: Any, y: Any, choice: Mapping[str, Any]) -> Problem:
+        problem = _problem(self.state(X, y, **{name: choice[name] for name in self.keywords & choice.keys()}))
+        for name, value in choice.items():
+            if name not in self.keywords:
+                _assign(problem, name, value)
+        return problem
+
+    def scores(self, choice: dict[str, Any], train: Any, test: Any) -> tuple[list[float], int]:
+        """The loss at each value of the last name, and how many solves were not certified."""
+        name, values = list(self.values.items())[-1]
+        if self.along_path:
+            problem = self.stated(*train, choice | {name: values[len(values) // 2]})
+            path = trace(problem._statement, name, min(values), max(values), warn=False)
+            traced = [value for value in values if path.lower <= value <= path.upper]
+            found = dict(zip(traced, path.predict(test[0], traced), strict=True))
+            return [self.loss(test[1], found[v]) if v in found else math.nan for v in values], len(values) - len(
+                found
+            )
+        problem, scores, failures = self.stated(*train, choice | {name: values[0]}), [], 0
+        solution = None
+        for value in values:
+            if name in self.keywords and name not in problem.param_dict:
+                problem = self.stated(*train, choice | {name: value})
+            else:
+                _assign(problem, name, value)
+            reduction = Reduction(problem._statement)
+            start = solution if solution and _fits(solution, reduction) else False
+            solution = refinement.solve(reduction, Session(), Settings(tol=self.tol, warm_start=start))
+            failures += solution.status != cp.OPTIMAL
+            scores.append(self.loss(test[1], solution.predict(test[0])) if solution.certificate.ok else math.nan)
+        return scores, failures
+
+
+def tune(
+    state: Callable[..., Problem],
+    X: Any,
+    y: Any = None,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    path: str | None = None,
+    lower: float = 0,
+    upper: float = math.inf,
+    count: int = 100,
+    cv: Any = 5,
+    groups: Any = None,
+    loss: Loss | None = None,
+    n_jobs: int | None = None,
+    tol: float = 1e-6,
+) -> Tuning:
+    """Cross-validate the problem that `state(X, y)` returns, and solve it on all the data at the best values.
+
+    Parameters
+    ----------
+    grid
+        Values to try, by the name of a parameter of the problem or of a keyword of `state`.
+    path, lower, upper, count
+        A parameter whose exact path each fold traces, to be scored at `count` values in that range.
+    cv, groups
+        A scikit-learn splitter and its groups, or a number of shuffled folds.
+    loss
+        Maps the held-out y and their predictions to a number. By default it is the error rate for labels
+        of ±1 or a model with a column for each class, and otherwise the mean squared error.
+    n_jobs
+        As in joblib, whose back end, such as Dask's, runs the folds.
+    """
+    selection, rows_of = (
+        optional("sklearn.model_selection", "sklearn"),
+        optional("sklearn.utils", "sklearn")._safe_indexing,
+    )
+    Settings(tol=tol)
+    values = {name: list(options) for name, options in (grid or {}).items()}
+    if not all(values.values()) or not (values or path) or path in values:
+        raise InputError(
+            'tune needs values to try; pass a grid such as {"C": [1, 10]}, or path="C", or both for other names.'
+        )
+    if y is None and loss is None:
+        raise InputError("Without y there is no default score; pass loss=.")
+    accepted = inspect.signature(state).parameters
+    keywords = frozenset(name for name in values if name in accepted)
+    plan = _Plan(state, values, keywords, path is not None, _squared_error, tol)
+    whole = plan.stated(X, y, {name: options[0] for name, options in values.items()})
+    if path is not None:
+        values[path] = trace(whole._statement, path, lower, upper).grid(count).tolist()
+    classes = None if y is None or loss else _classes(y, whole)
+    loss = loss or (_squared_error if classes is None else _ErrorRate(classes))
+    plan = _Plan(state, values, keywords, path is not None, loss, tol)
+    if isinstance(cv, int | np.integer):
+        plain = selection.KFold if classes is None else selection.StratifiedKFold
+        cv = (plain if groups is None else selection.GroupKFold)(
+            as_count(cv, "cv", least=2), shuffle=True, random_state=0
+        )
+    try:
+        folds = list(selection.check_cv(cv).split(X, y, groups))
+    except ValueError as error:
+        raise InputError(f"cv cannot split the data: {error}") from None
+
+    def part(rows: Any) -> tuple[Any, Any]:
+        return rows_of(X, rows), None if y is None else rows_of(y, rows)
+
+    outer = [dict(zip(values, choice, strict=False)) for choice in product(*list(values.values())[:-1])]
+    jobs = (delayed(plan.scores)(choice, part(train), part(test)) for choice in outer for train, test in folds)
+    results = list(progress(Parallel(n_jobs, return_as="generator")(jobs), "folds", len(outer) * len(folds)))
+    by_fold = np.reshape([scores for scores, _ in results], (len(outer), len(folds), -1))
+    scores = by_fold.transpose(0, 2, 1).reshape(*map(len, values.values()), len(folds))
+    _report(sum(failures for _, failures in results), scores)
+    places = np.unravel_index(np.nanargmin(scores.mean(axis=-1)), scores.shape[:-1])
+    best = {name: options[place] for (name, options), place in zip(values.items(), places, strict=True)}
+    solution = refinement.solve(Reduction(plan.stated(X, y, best)._statement), Session(), Settings(tol=tol))
+    warn_unless_certified(solution)
+    return Tuning(values, frozen(scores), best, solution)
+
+
+def _report(failures: int, scores: Array) -> None:
+    if np.isnan(scores.mean(axis=-1)).all():
+        raise InputError("No values gave a certified fit and a score on every fold; solve one fold to see why.")
+    if failures:
+        message = (
+            f"{failures} of {scores.size} fits were not certified. Their scores are NaN, and they are not chosen."
+        )
+        warnings.warn(message, NotCertifiedWarning, stacklevel=3)
+
+
+def _classes(y: Any, problem: Problem) -> Array | None:
+    labels = np.unique(np.asarray(y))
+    several = isinstance(problem.model, list) and len(problem.model) == len(labels) and np.ndim(y) == 1
+    return labels if several or set(labels.tolist()) == {-1, 1} else None
+
+
+def _squared_error(y: Any, predictions: Array) -> float:
+    if predictions.ndim == 2 and np.shape(y) != predictions.shape:
+        raise InputError("The model has several columns, so there is no default score; pass loss=.")
+    targets = np.asarray(y, dtype=float) if predictions.ndim == 2 else as_vector(y, "y", len(predictions))
+    return float(np.mean((predictions - targets) ** 2))
+
+
+@dataclass(frozen=True)
+class _ErrorRate:
+    classes: Array
+
+    def __call__(self, y: Any, scores: Array) -> float:
+        chosen = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
+        return float(np.mean(self.classes[chosen] != np.ravel(y)))
