@@ -37,7 +37,8 @@ def sweep(state: Callable[[Any], Problem], values: Iterable[Any], **solve_argume
     for value in progress(list(values), "solves"):
         problem = _problem(state(value))
         start = solutions[-1] if solutions and _fits(solutions[-1], Reduction(problem._statement)) else True
-        solutions.append(problem.solve(**{"warm_start": start} | solve_arguments))
+        arguments: dict[str, Any] = {"warm_start": start} | solve_arguments
+        solutions.append(problem.solve(**arguments))
     return solutions
 
 
@@ -105,7 +106,9 @@ class _Plan:
                 _assign(problem, name, value)
         return problem
 
-    def scores(self, choice: dict[str, Any], train: Any, test: Any) -> tuple[list[float], int]:
+    def scores(
+        self, choice: dict[str, Any], train: tuple[Any, Any], test: tuple[Any, Any]
+    ) -> tuple[list[float], int]:
         """The loss at each value of the last name, and how many solves were not certified."""
         name, values = list(self.values.items())[-1]
         if self.along_path:

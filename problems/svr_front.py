@@ -41,12 +41,12 @@ def draw(file="svr_front.png"):
         front.plot(np.full(100, epsilon.value), *(path.evaluate(e, path.grid()) for e in (km.norm(f), LOSS)))
     front.set(xlabel="tube width ε", ylabel="‖f‖", zlabel="loss", title="The front")
     regions = []
-    for values in np.reshape(np.meshgrid(np.linspace(80, 120, 60), np.linspace(3, 7, 60)), (2, -1)).T + 1e-3:
+    for values in np.reshape(np.meshgrid(np.linspace(95, 105, 40), np.linspace(4.5, 5.5, 40)), (2, -1)).T + 1e-3:
         if not any(values in region for region in regions):
             C.value, epsilon.value = values
             regions.append(problem.region("C", "epsilon"))
             plane.fill(*regions[-1].corners().T, alpha=0.5, edgecolor="black", linewidth=0.5)
-    plane.set(xlim=(80, 120), ylim=(3, 7), xlabel="C", ylabel="ε", title="Regions on which f is affine")
+    plane.set(xlim=(95, 105), ylim=(4.5, 5.5), xlabel="C", ylabel="ε", title="Regions on which f is affine")
     figure.savefig(file, dpi=80)
 
 

@@ -25,7 +25,15 @@ _SELECTIONS = (index, special_index, cp.reshape, cp.transpose, Promote, broadcas
 def selection(columns: Indices, width: int, weights: Any = 1.0) -> Sparse:
     """The matrix whose row i holds weights[i] in column columns[i]."""
     data = np.broadcast_to(weights, columns.shape).astype(float)
-    return sp.csr_array((data, columns, np.arange(len(columns) + 1)), shape=(len(columns), width))
+    # Most matrices descend from these, and inherit the short indices.
+    index = sp.get_index_dtype(maxval=max(width, len(columns) + 1))
+    return sp.csr_array((data, columns.astype(index), np.arange(len(columns) + 1, dtype=index)), (len(columns), width))
+
+
+def from_entries(values: Array, rows: Indices, columns: Indices, shape: tuple[int, int]) -> Sparse:
+    """With short indices where they will do."""
+    index = sp.get_index_dtype(maxval=max(*shape, len(values)))
+    return sp.csr_array((values, (rows.astype(index), columns.astype(index))), shape)
 
 
 def widened(matrix: Sparse, width: int) -> Sparse:

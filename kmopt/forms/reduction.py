@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from kmopt.arrays import Array, Indices, Mask, frozen, require_memory
 from kmopt.blas import matmul
-from kmopt.forms.affine import Sparse, selection, stacked, widened
+from kmopt.forms.affine import Sparse, from_entries, selection, stacked, widened
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.design import Design
 from kmopt.forms.form import Component, Form, Role
@@ -147,8 +147,7 @@ class Reduction:
                 rows.append(places[row])
                 columns.append(offsets[column])
                 values.append(layout.P[row, column])
-        entries = (np.concatenate(rows), np.concatenate(columns))
-        thin = sp.csr_array((np.concatenate(values), entries), (self.system.width, count))
+        thin = from_entries(np.concatenate(values), np.concatenate(rows), np.concatenate(columns), (self.system.width, count))
 
         def so_far() -> Design:
             return Design(thin, np.concatenate(full_rows), full[1] if len(full) == 2 else np.vstack(full))
@@ -171,8 +170,8 @@ class Reduction:
         for function in pool.space.functions:
             rows = [pool.space.rows(e.functionals) for e in self.statement.layouts[function].evaluations]
             columns = self._value_columns(function)
-            entries = (columns, np.concatenate([np.zeros(0, dtype=np.intp), *rows]))
-            picks.append(sp.csr_array((np.ones(len(columns)), entries), shape=shape))
+            places = np.concatenate([np.zeros(0, dtype=np.intp), *rows])
+            picks.append(from_entries(np.ones(len(columns)), columns, places, shape))
         return [
             sum(
                 (weight * pick for weight, pick in zip(weights, picks, strict=True) if weight),

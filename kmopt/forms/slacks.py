@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from kmopt.arrays import EPS, Array, Indices, Mask, all_but, ratio
-from kmopt.forms.affine import Affine, Sparse, entry_rows, scaled, selection
+from kmopt.forms.affine import Affine, Sparse, entry_rows, from_entries, scaled, selection
 from kmopt.forms.system import Multipliers, Ramps, System
 
 
@@ -187,28 +187,18 @@ class _Slacks:
         own_children = len(kept) + len(sloped) + np.arange(len(need))
         floor_rows, floor_columns, floor_slopes = self.holding
         unheld = np.flatnonzero(~np.isin(columns, floor_columns))
-        leftover = sp.csr_array(
-            (
-                np.r_[1 / floor_slopes, (shares / gains)[unheld]],
-                (np.r_[floor_rows, rows[unheld]], np.r_[floor_columns, columns[unheld]]),
-            ),
-            shape=(len(ramps), width),
+        leftover = from_entries(
+            np.r_[1 / floor_slopes, (shares / gains)[unheld]],
+            np.r_[floor_rows, rows[unheld]],
+            np.r_[floor_columns, columns[unheld]],
+            (len(ramps), width),
         )
-        spent = sp.csr_array((np.ones(len(sloped)), (columns[sloped], cost_children)), (width, len(children)))
-        direct = sp.csr_array(
-            (
-                np.r_[
-                    np.ones(len(kept)),
-                    1 / gains[sloped],
-                    ratio(own_slopes[own], gains[need]),
-                    np.ones(len(own)),
-                ],
-                (
-                    np.r_[kept, rows[sloped], rows[need], own_rows[own]],
-                    np.r_[np.arange(len(kept)), cost_children, own_children, own_children],
-                ),
-            ),
-            shape=(len(ramps), len(children)),
+        spent = from_entries(np.ones(len(sloped)), columns[sloped], cost_children, (width, len(children)))
+        direct = from_entries(
+            np.r_[np.ones(len(kept)), 1 / gains[sloped], ratio(own_slopes[own], gains[need]), np.ones(len(own))],
+            np.r_[kept, rows[sloped], rows[need], own_rows[own]],
+            np.r_[np.arange(len(kept)), cost_children, own_children, own_children],
+            (len(ramps), len(children)),
         )
         slacks, owners = np.unique(columns, return_inverse=True)
         elimination = Elimination(

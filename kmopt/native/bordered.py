@@ -71,6 +71,7 @@ class Bordered:
         self._solve_base = _solver(matrix, int(np.searchsorted(members, self._positive)))
         self._solved, self._schur = np.zeros((limit, len(members))), np.zeros((limit, limit))
         self._adds = np.zeros(limit)
+        self._last: tuple[Array, Array] | None = None
 
     @property
     def fresh(self) -> bool:
@@ -120,10 +121,13 @@ class Bordered:
         base, count = self._base, self._count
         slots, live = self._slots[: base + count], self._live[: base + count]
         given = rhs[slots] * live
-        x = self._solve_base(given[:base])
+        # Many changes leave the base's right-hand side as it was. The entries of removed unknowns do not count.
+        if self._last is None or (self._last[0] * live[:base] != given[:base]).any():
+            self._last = given[:base], self._solve_base(given[:base])
+        first, x = self._last
         if count:
             solved = self._solved[:count]
-            y = lapack.dgesv(self._schur[:count, :count], given[base:] - matmul(solved, given[:base]))[2]
+            y = lapack.dgesv(self._schur[:count, :count], given[base:] - matmul(solved, first))[2]
             x = np.concatenate([x - matmul(y, solved), y]) * live
         image = matmul(x[:base], self._base_rows)
         if count:

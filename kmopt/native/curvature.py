@@ -156,17 +156,16 @@ class Term:
         return np.sum(self.factors * np.reshape(values, self.places.shape), axis=0)
 
     def _block(self, rows: Indices, columns: Indices) -> Array:
-        (weight, gram), *others = self.grams
-        total = gram.block(rows, columns)
-        total *= weight
-        whole = np.array_equal(rows, columns) and np.array_equal(rows, np.arange(len(gram)))
-        for weight, gram in others:
-            block = (
-                gram.matrix
-                if whole and gram.stored and gram.kernel.null_degree is None
-                else gram.block(rows, columns)
-            )
-            total = daxpy(block.ravel(), total.ravel(), a=weight).reshape(total.shape) if total.size else total
+        whole = np.array_equal(rows, columns) and np.array_equal(rows, np.arange(len(self.grams[0][1])))
+        total = None
+        for weight, gram in self.grams:
+            shared = whole and gram.stored and gram.kernel.null_degree is None
+            block = gram.matrix if shared else gram.block(rows, columns)
+            if total is None:
+                total = np.multiply(block, weight, out=None if shared else block)
+            elif total.size:
+                total = daxpy(block.ravel(), total.ravel(), a=weight).reshape(total.shape)
+        assert total is not None
         return total
 
     def add_rows(self, chosen: Indices, total: Array | None) -> Array:

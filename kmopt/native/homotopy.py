@@ -127,10 +127,11 @@ class Motion:
         low, high = ranges(homotopy.lines, homotopy.exists)
         self._lengths, self._now = high - low, self._tables[:, *place]
         self.rooms = np.maximum([here - low[place], high[place] - here], 0)
-        self.closing, self.dx, self.change = np.empty(self.rooms.shape), np.zeros(len(here)), np.zeros(len(here))
+        self.closing, self.change = np.empty(self.rooms.shape), np.zeros(len(here))
+        self.dx: Array = np.zeros(len(here))
         self._drive = homotopy.coupling.times(self._now[0]) if self._now[0].any() else np.zeros(len(here))
         self.time = 0.0
-        self._way_back: tuple[int, int] | None = None
+        self.way_back: tuple[int, int] | None = None
 
     def aim(self) -> bool:
         """Find x's velocity `dx` on the present pieces. False if it is not finite."""
@@ -158,11 +159,11 @@ class Motion:
 
         False if the factorization was refreshed first, and `aim` must be called again.
         """
-        if self._way_back is not None and hits[self._way_back]:
+        if self.way_back is not None and hits[self.way_back]:
             if not self._system.fresh:
                 self._system.refresh()
                 return False
-            hits[self._way_back] = False
+            hits[self.way_back] = False
         return True
 
     def advance(self, length: float) -> None:
@@ -187,6 +188,6 @@ class Motion:
         homotopy.pieces[k], now[:, k] = new, self._tables[:, new, k]
         if now[0, k] != before:
             self._drive += (now[0, k] - before) * row
-        self._way_back = (int((step > 0) == bool(new % 2)), k)
+        self.way_back = (int((step > 0) == bool(new % 2)), k)
         self.rooms[:, k] = self.length_of(new, k)
-        self.rooms[self._way_back] = 0
+        self.rooms[self.way_back] = 0

@@ -40,7 +40,8 @@ class Predictor:
         assert guess.errors is not None
         with np.errstate(all="ignore"):
             program = assembly.program(guess.shares)
-            state, s = assembly.state(program, guess), program.rows.centre + guess.errors[assembly.main]
+            state = assembly.state(program, guess)
+            s: Array = program.rows.centre + guess.errors[assembly.main]
             if method_of(program) is Method.DIRECT:
                 if assembly.storage is Storage.ON_DEMAND and not watch.holds(3 * len(s) ** 2):
                     return start, False

@@ -17,6 +17,8 @@ from kmopt.native.working_sets import data_scale
 
 _STEPS, _NARROWING, _SEARCHES = 45, 5.0, 8
 _FEW_ROWS = 300
+# Steps that are worth taking once few rows are left. At a large C they crawl, and working sets do better.
+_PATIENCE = 6
 
 
 def _multipliers(rows: Rows, error: Array, stiffness: Array) -> Array:
@@ -36,6 +38,7 @@ def smoothed_guess(program: Program, watch: Watch) -> State | None:
     G, rank = curvature.G, curvature.G.shape[1]
     caps = np.where(sloped, caps, 10 * caps[sloped].mean())
     x, error, band = np.zeros(rank + A.shape[1]), -rows.centre, 2 * data_scale(rows)
+    patience = _PATIENCE
     ridge = np.r_[np.ones(rank), np.zeros(A.shape[1])]
     for _ in range(_STEPS):
         if not watch.step():
@@ -73,7 +76,7 @@ def smoothed_guess(program: Program, watch: Watch) -> State | None:
         moved = np.sqrt(matmul(move, move) / len(move))
         if len(curved) > max(_FEW_ROWS, 3 * len(x)) * 1.5:
             band /= min(_NARROWING, len(curved) / _FEW_ROWS) if moved < band / 4 else 1
-        elif moved < band / 10:
+        elif moved < band / 10 or (patience := patience - 1) < 0:
             alpha = _multipliers(rows, error, stiffness)
             return State(alpha, x[rank:], x[:rank])
     return None

@@ -119,7 +119,7 @@ class Trail:
         """x. Beyond the vertices it needs a ray."""
         times = self.times
         nearest = int(np.abs(times - t).argmin())
-        if abs(times[nearest] - t) <= 1e-14 * abs(t):
+        if abs(times[nearest] - t) <= 1e-12 * abs(t):
             return self.at_vertex(nearest)
         if not times[0] < t < times[-1]:
             index, ray = (0, self.rays[0]) if t < times[0] else (len(times) - 1, self.rays[1])

@@ -222,9 +222,14 @@ class Walk:
         """
         motion, floor = self._motion, self._rounding.in_rate
         net = motion.closing - floor
-        hits = net > 0
-        lengths = (motion.rooms + self._rounding.in_place) / net
-        hits &= lengths < remaining
+        haste = net / (motion.rooms + self._rounding.in_place)
+        # Nearly always one corner is clearly the first.
+        end, k = divmod(int(haste.argmax()), len(floor))
+        near = 0 < (reach := 1 / haste[end, k]) < min(remaining, self._pace) and (end, k) != motion.way_back
+        if near and np.count_nonzero(motion.rooms < reach * motion.closing) == 1:
+            return float(motion.rooms[end, k] / motion.closing[end, k]), end, k
+        lengths = 1 / haste
+        hits = (net > 0) & (lengths < remaining)
         if remaining == np.inf:
             hits &= (lengths < 1e5 * self._pace) | (net > 1e4 * floor)  # a far corner that only rounding nears
         if not motion.confirm(hits):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kmopt.arrays import EPS, Array, Mask, ratio
+from kmopt.arrays import EPS, Array, Indices, Mask, ratio
 from kmopt.errors import InputError
 from kmopt.forms.coefficients import same_shape
 from kmopt.forms.form import Form, Iterate, Role
@@ -72,7 +72,9 @@ def flexibility(form: Form) -> Array:
 
 def require_same_matrices(form: Form, other: Form, parameter: Any) -> None:
     random = np.random.default_rng(0)
-    same = same_shape(form, other) and np.array_equal(np.isinf(_bounds(form.rows)), np.isinf(_bounds(other.rows)))
+    same: Any = same_shape(form, other) and np.array_equal(
+        np.isinf(_bounds(form.rows)), np.isinf(_bounds(other.rows))
+    )
     if same:
         u = random.uniform(1, 2, len(form.cost))
         same = (np.abs(form.design.times(u) - other.design.times(u)) <= 1e-12 * form.design.absolute.times(u)).all()
@@ -120,7 +122,7 @@ class Family:
         return float(np.prod((np.asarray(values) / self.values) ** self.powers))
 
     def _data(self, reduction: Reduction, values: Array) -> tuple[Array, Array]:
-        """Centres, widths, bounds and costs in one vector, in the base's units; and the sizes of their terms."""
+        """Centres, widths, bounds and costs as one vector in the base's units, and their sizes."""
         form, assembly = Balanced(reduction.form, self.balanced.units, self.balanced.shift).form, self.assembly
         kappa, rows, costs = self.kappa(values), form.rows, [form.cost]
         centre = rows.centre.copy()
@@ -209,7 +211,7 @@ class Family:
         return Coupling(self._program)
 
     @cached_property
-    def pairs(self) -> Array:
+    def pairs(self) -> Indices:
         """The coupling's pairs, among the rows and then the own rows."""
         return np.r_[self.coupling.rows, len(self._program.rows) + np.arange(len(self._program.cost))]
 

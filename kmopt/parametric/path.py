@@ -116,7 +116,8 @@ class Path(ABC):
     def _limit(self, end: float, exact: Reduction | None, settings: Settings) -> Solution:
         """The criterion may have no value at an end, or the value 0, which leaves no room for rounding."""
         parts = self._parts(end)
-        solution = exact and self._at_the_end(exact, parts, self._beside(end, _NEARNESS[0]), settings.tol)
+        beside = self._beside(end, _NEARNESS[0])
+        solution = self._at_the_end(exact, parts, beside, settings.tol) if exact else None
         if solution and solution.certificate.ok:
             return solution
         for value in dict.fromkeys(self._stand_in(end, nearness) for nearness in _NEARNESS):

@@ -119,7 +119,7 @@ class Region:
         return self._affine(lambda reading: reading[variable])
 
     def corners(self) -> Array:
-        """In order, for two parameters, and in the coordinates t. The region is cut off at 1,000 times the start."""
+        """In order, for two parameters, and in the coordinates t. It is cut off at 1,000 times the start."""
         if len(self.parameters) != 2:
             raise InputError("corners needs a region in two parameters; use A and b for others.")
         unit = np.abs(self._family.start)

@@ -24,11 +24,11 @@ def timed(run):
 
 
 def measure(name, seed):
-    """kmopt goes first, in a process of its own, so that the peak memory is its own."""
+    """kmopt goes first, in a process of its own, so that the peak memory is that of one run."""
     workload = WORKLOADS[name](seed=seed)
     workload.run()  # loads the compiled loops
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     seconds, result = timed(workload.run)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
     gap = workload.gap(result)
     lines = []
     for peer in workload.peers:

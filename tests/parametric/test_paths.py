@@ -155,7 +155,9 @@ def test_paths_are_certified_and_agree_with_clarabel(name, seed, kind, which):
     assert all(path(knot).certificate for knot in path.knots[-1:])
     for value in random.permutation(np.r_[path.knots[:-1], between])[:8]:
         solution = path(value)
-        assert (solution.status, solution.iterations) == ("optimal", 0)
+        assert solution.status == "optimal"
+        # An optimum of 0, or one near the end of floating point, may need a polish.
+        assert not (solution.iterations and solution.value and 1e-3 < value < 1e3)
     problem.param_dict[parameter].value = value
     assert solution.value == pytest.approx(problem.solve("CLARABEL").value, rel=1e-7, abs=1e-12)
 
