@@ -27,7 +27,9 @@ def selection(columns: Indices, width: int, weights: Any = 1.0) -> Sparse:
     data = np.broadcast_to(weights, columns.shape).astype(float)
     # Most matrices descend from these, and inherit the short indices.
     index = sp.get_index_dtype(maxval=max(width, len(columns) + 1))
-    return sp.csr_array((data, columns.astype(index), np.arange(len(columns) + 1, dtype=index)), (len(columns), width))
+    return sp.csr_array(
+        (data, columns.astype(index), np.arange(len(columns) + 1, dtype=index)), (len(columns), width)
+    )
 
 
 def from_entries(values: Array, rows: Indices, columns: Indices, shape: tuple[int, int]) -> Sparse:

@@ -147,7 +147,9 @@ class Reduction:
                 rows.append(places[row])
                 columns.append(offsets[column])
                 values.append(layout.P[row, column])
-        thin = from_entries(np.concatenate(values), np.concatenate(rows), np.concatenate(columns), (self.system.width, count))
+        thin = from_entries(
+            np.concatenate(values), np.concatenate(rows), np.concatenate(columns), (self.system.width, count)
+        )
 
         def so_far() -> Design:
             return Design(thin, np.concatenate(full_rows), full[1] if len(full) == 2 else np.vstack(full))

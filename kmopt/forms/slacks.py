@@ -8,7 +8,6 @@ floor of ξ, as for r and −r, or if φ is only an upper bound.
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from kmopt.arrays import EPS, Array, Indices, Mask, all_but, ratio
 from kmopt.forms.affine import Affine, Sparse, entry_rows, from_entries, scaled, selection

@@ -55,7 +55,9 @@ class _Decomposition:
             # The free rows keep the block's equalities easy to meet, and would otherwise be upset.
             favoured = top(np.where(free, scores, -np.inf), size // 2)
             # With few free rows the worst violations lie together and cannot balance one another, so any will do.
-            scores = shuffled(np.where(scores > 0, 1, scores) if 0 < free.sum() < size / 8 else scores, self._random)
+            scores = shuffled(
+                np.where(scores > 0, 1, scores) if 0 < free.sum() < size / 8 else scores, self._random
+            )
             scores[favoured[free[favoured]]] = np.inf
             chosen = top(scores, size)
             small, part = program.restricted(chosen, state)
