@@ -10,6 +10,7 @@ from kmopt.functions.known import KnownFunction
 from kmopt.functions.losses import epsilon_insensitive, hinge, pinball
 from kmopt.functions.norms import inner, norm, sqnorm
 from kmopt.functions.unknown import Expansion, Function
+from kmopt.loading import load
 from kmopt.parametric.path import Path
 from kmopt.problem import Problem
 from kmopt.solution import Solution
@@ -34,6 +35,7 @@ __all__ = [
     "hinge",
     "inner",
     "kernels",
+    "load",
     "norm",
     "pinball",
     "plots",

@@ -160,7 +160,7 @@ def _timed(
         for _ in range(repeats):
             deadline, started = Deadline(time_limit), time.perf_counter()
             if backend.name == NATIVE:
-                settings = Settings(NATIVE, options=options)
+                settings = Settings(NATIVE, tol=tol, options=options)
                 run = run_native(balanced, None, settings.watch(deadline), rank=settings.rank)
                 run = replace(run, solve_time=time.perf_counter() - started)
             else:

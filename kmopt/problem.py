@@ -119,7 +119,8 @@ class Problem:
             Seconds.
         **options
             Passed to the named solver, over those that `tol` sets. NATIVE, or no name, takes `memory`, the bytes
-            that it may use for Gram matrices and factors, and `rank`, which solves a low-rank approximation.
+            that it may use for Gram matrices and factors, `rank`, which solves a low-rank approximation, and
+            `mkl`, "newton" or "simplemkl", for the steps on kernel weights.
         """
         settings = Settings(solver, form, tol, warm_start, time_limit, verbose, options)
         self._publish(None)

@@ -32,8 +32,7 @@ class Reading:
         return [self._fitted(member) for member in model] if isinstance(model, list) else self._fitted(model)
 
     def predict(self, X: Any) -> Array:
-        model = self.model
-        return np.column_stack([member(X) for member in model]) if isinstance(model, list) else model(X)
+        return scores(self.model, X)
 
     @property
     def coef(self) -> Array:
@@ -83,6 +82,10 @@ class Reading:
         if not isinstance(function, KnownFunction):
             raise InputError("The model holds several functions; ask each for its own, as in solution[f].coef.")
         return function
+
+
+def scores(model: Combination | list[Combination], X: Any) -> Array:
+    return np.column_stack([member(X) for member in model]) if isinstance(model, list) else model(X)
 
 
 def plain(value: Array) -> Any:

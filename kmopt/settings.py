@@ -11,7 +11,7 @@ from kmopt.native.watch import Watch, default_memory
 from kmopt.solvers.backends import NATIVE, backend_named
 from kmopt.solvers.session import DUAL, PRIMAL
 
-_NATIVE_OPTIONS = ("memory", "rank")
+_NATIVE_OPTIONS = ("memory", "rank", "mkl")
 _LEAST_MEMORY = 1e6
 
 
@@ -42,6 +42,8 @@ class Settings:
                 f"The option {name} is not one of solve's own ({', '.join(_NATIVE_OPTIONS)}); name the cvxpy "
                 "solver that takes it, as in solver='SCS'."
             )
+        if self.options.get("mkl", "newton") not in ("newton", "simplemkl"):
+            raise InputError(f"mkl is {self.options['mkl']!r}; pass 'newton' or 'simplemkl'.")
         if self.rank is not None:
             as_count(self.rank, "rank", least=1)
         if as_scalar(self.options.get("memory", _LEAST_MEMORY), "memory") < _LEAST_MEMORY:
@@ -59,8 +61,9 @@ class Settings:
         return self.options.get("rank") if self.only_native else None
 
     def watch(self, deadline: Deadline) -> Watch:
-        memory = self.options.get("memory") if self.only_native else None
-        return Watch(deadline, self.verbose, memory or default_memory())
+        options = self.options if self.only_native else {}
+        gradient = self.tol / 4 if options.get("mkl") == "simplemkl" else 0.0
+        return Watch(deadline, self.verbose, options.get("memory") or default_memory(), gradient)
 
 
 def check_tolerance(tol: float) -> None:

@@ -1,7 +1,7 @@
 """The result of a solve."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
 from kmopt.functions.merging import SharedExpansion
 from kmopt.reading import Reading, plain
+from kmopt.storage.snapshot import Snapshot
+from kmopt.storage.writing import save
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,23 @@ class Solution:
         alpha = self._found().iterate.alpha
         with self._statement.at(self._parameter_values):
             return plain(loss_multipliers(Reduction(self._statement), alpha, term))
+
+    def save(self, path: Any, columns: Iterable[str] | None = None) -> None:
+        """Write a file that `km.load` reads. It holds the samples, and no code.
+
+        `columns` names the features, so that `kmopt predict` can find them in a table.
+        """
+        names = ("status", "solver_status", "value", "solver", "form", "iterations", "parameters")
+        summary = {name: getattr(self, name) for name in names}
+        summary["columns"] = getattr(self, "columns", None) if columns is None else [str(name) for name in columns]
+        save(path, summary, self.certificate, self._snapshot())
+
+    def _snapshot(self) -> Snapshot:
+        statement = self._statement
+        multipliers = {
+            statement.labels[constraint.id]: self[constraint] for constraint in statement.stated_constraints
+        }
+        return Snapshot.of(self._reading(), multipliers)
 
     def __repr__(self) -> str:
         return (

@@ -122,7 +122,7 @@ class _Plan:
         problem, scores, failures = self.stated(*train, choice | {name: values[0]}), [], 0
         solution = None
         for value in values:
-            if name in self.keywords and name not in problem.param_dict:
+            if name in self.keywords:
                 problem = self.stated(*train, choice | {name: value})
             else:
                 _assign(problem, name, value)
@@ -171,6 +171,8 @@ def tune(
         optional("sklearn.utils", "sklearn")._safe_indexing,
     )
     Settings(tol=tol)
+    if not isinstance(grid or {}, Mapping) or not all(map(np.iterable, (grid or {}).values())):
+        raise InputError(f'grid is {grid!r}; pass a list of values for each name, as in {{"C": [1, 10]}}.')
     values = {name: list(options) for name, options in (grid or {}).items()}
     if not all(values.values()) or not (values or path) or path in values:
         raise InputError(
@@ -179,7 +181,8 @@ def tune(
     if y is None and loss is None:
         raise InputError("Without y there is no default score; pass loss=.")
     accepted = inspect.signature(state).parameters
-    keywords = frozenset(name for name in values if name in accepted)
+    takes_any = any(argument.kind is argument.VAR_KEYWORD for argument in accepted.values())
+    keywords = frozenset(name for name in values if name in accepted or takes_any)
     plan = _Plan(state, values, keywords, path is not None, _squared_error, tol)
     whole = plan.stated(X, y, {name: options[0] for name, options in values.items()})
     if path is not None:

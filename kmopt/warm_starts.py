@@ -11,6 +11,7 @@ from kmopt.errors import InputError
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.reduction import Reduction
 from kmopt.functions.unknown import Expansion
+from kmopt.loading import SavedSolution
 from kmopt.native.polylines import is_free
 from kmopt.solution import Solution
 from kmopt.solvers.session import Session
@@ -21,6 +22,8 @@ def warm_iterate(reduction: Reduction, session: Session, warm_start: Any) -> Ite
     if isinstance(warm_start, bool | np.bool_):
         return carried(session.last, form) if warm_start and session.last and session.last.fits(form) else None
     if isinstance(warm_start, Solution):
+        if isinstance(warm_start, SavedSolution):
+            return _iterate_near(reduction, warm_start.coef)
         if warm_start._answer is None:
             return None
         iterate = warm_start._answer.iterate

@@ -103,3 +103,8 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, terminal):
     monkeypatch.setattr(progress, "_PATIENCE", 0)
     km.tune(SVR, X, Y, {"C": [1]}, cv=2)
     assert ("folds" in stream.getvalue()) == terminal
+
+
+def test_a_keyword_may_share_its_name_with_a_parameter():
+    scaled = km.tune(lambda X, y, C: SVR(X, y, C=C / 10), X, Y, {"C": [10, 100]}, cv=2)
+    assert scaled.scores == pytest.approx(km.tune(SVR, X, Y, {"C": [1, 10]}, cv=2).scores)

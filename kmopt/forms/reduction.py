@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from kmopt.arrays import Array, Indices, Mask, frozen, require_memory
 from kmopt.blas import matmul
+from kmopt.errors import InputError
 from kmopt.forms.affine import Sparse, from_entries, selection, stacked, widened
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.design import Design
@@ -26,7 +27,7 @@ from kmopt.forms.slacks import eliminate_slacks
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers
 from kmopt.forms.trees import Evaluator
-from kmopt.functions.gram import SMALL
+from kmopt.functions.gram import SMALL, Gram
 from kmopt.functions.known import KnownFunction
 from kmopt.functions.unknown import Expansion, Unknown
 
@@ -99,7 +100,7 @@ class Reduction:
         first = components[0]
         return all(
             c.role is Role.SHARED
-            and c.gram.functionals.key == first.gram.functionals.key
+            and _same_samples(c.gram, first.gram)
             and (c.B != first.B).nnz == 0
             and np.array_equal(c.cost, first.cost)
             for c in components
@@ -378,3 +379,13 @@ class Reduction:
         for elimination in reversed(self._eliminations):
             found = elimination.restore_multipliers(found)
         return found
+
+
+def _same_samples(one: Gram, other: Gram) -> bool:
+    """One kernel may hold as records what the other holds as numbers."""
+    if one.functionals.key == other.functionals.key:
+        return True
+    try:
+        return one.functionals.as_read_by(other.kernel).key == other.functionals.as_read_by(one.kernel).key
+    except InputError:
+        return False

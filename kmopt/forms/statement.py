@@ -197,8 +197,9 @@ class Statement:
                     "evaluate them on the same columns."
                 )
             starts = np.cumsum([0, *map(len, distinct.values())]).tolist()
-            gram = Gram(pool[0].kernel, Functionals.join(list(distinct.values())))
-            gram = grams.setdefault((gram.kernel, tuple(distinct)), gram)
+            if (key := (pool[0].kernel, tuple(distinct))) not in grams:
+                grams[key] = Gram(pool[0].kernel, Functionals.join(list(distinct.values())))
+            gram = grams[key]
             functions = tuple(sorted(pool, key=lambda function: function.serial))
             spaces.append(Space(functions, norms, gram, dict(zip(distinct, starts, strict=False)), count))
         return spaces

@@ -58,7 +58,7 @@ class Data:
 
     def columns(self, function: Unknown) -> Array:
         """P: the function's unpenalised columns at the samples."""
-        samples = Functionals.at(self.X)
+        samples = Functionals.at(function.points(self.X))
         return Unpenalised.around(samples, function.degree, function.basis).columns(samples)
 
     def side_conditions(self, function: Unknown, alpha: Any) -> list[Any]:
@@ -68,7 +68,7 @@ class Data:
 
     def energy(self, function: Function, alpha: Any) -> Any:
         """αᵀKα under the side conditions, through a factor of K: cvxpy misfactors Gram matrices."""
-        L = Gram(function.kernel, Functionals.at(self.X)).L
+        L = Gram(function.kernel, Functionals.at(function.points(self.X))).L
         return cp.sum_squares(L.T @ alpha) if L.size else cp.Constant(0.0)
 
 

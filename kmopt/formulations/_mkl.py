@@ -12,6 +12,7 @@ from kmopt.functions.norms import norm
 from kmopt.functions.unknown import Function
 from kmopt.functions.unpenalised import Basis
 from kmopt.kernels import Kernel
+from kmopt.kernels.base import reader
 from kmopt.problem import Problem
 
 
@@ -31,7 +32,7 @@ def mkl(
     `kernel` is a list of kernels. The functions are named f0, f1, …, and f0 holds the unpenalised part.
     """
     fs = _functions(kernel, degree, basis)
-    data, f = read_data(X, y, fs[0].kernel, weights), sum(fs[1:], fs[0].combination())
+    data, f = read_data(X, y, reader(kernel), weights), sum(fs[1:], fs[0].combination())
     C, epsilon = hyperparameter(C, "C"), hyperparameter(epsilon, "epsilon", zero=True)
     d = cp.Variable(len(fs), name="d")
     penalty = sum(cp.quad_over_lin(norm(f_m), d[m]) for m, f_m in enumerate(fs))
@@ -55,7 +56,7 @@ def mkl_dual(
     The first constraints, one for each kernel, have the weights d as their multipliers.
     """
     fs = _functions(kernel, degree, basis)
-    data = read_data(X, y, fs[0].kernel, weights)
+    data = read_data(X, y, reader(kernel), weights)
     C, epsilon = hyperparameter(C, "C"), hyperparameter(epsilon, "epsilon", zero=True)
     alpha, s = cp.Variable(data.n, name="alpha"), cp.Variable(name="s")
     return cp.Problem(

@@ -11,7 +11,8 @@ from kmopt.errors import InputError
 from kmopt.functions.functionals import Functionals
 from kmopt.functions.shapes import Stretch
 from kmopt.functions.unpenalised import Basis
-from kmopt.kernels.base import Kernel
+from kmopt.kernels.base import Kernel, reader
+from kmopt.kernels.samples import is_records
 
 
 class Member(ABC):
@@ -38,7 +39,7 @@ class Member(ABC):
 
     def derivative(self, X: Any, order: int = 1, axis: int = 0) -> Any:
         """The first or second derivative along the feature `axis`, at X; shape (n,)."""
-        points = self.points(X)
+        points = _numeric(self.points(X))
         if as_count(axis, "axis") >= points.shape[1]:
             raise InputError(f"axis is {axis}, but X has {points.shape[1]} features; number them from 0.")
         return self.apply(Functionals.at(points, _as_order(order), int(axis)))
@@ -48,7 +49,7 @@ class Member(ABC):
 
         One corner, such as the 0 of `f.integral(0, x)`, serves for all the rows.
         """
-        low, high = self.points(lower, "lower"), self.points(upper, "upper")
+        low, high = _numeric(self.points(lower, "lower")), self.points(upper, "upper")
         if (len(low) != len(high) and 1 not in (len(low), len(high))) or low.shape[1] != high.shape[1]:
             raise InputError(f"lower has shape {low.shape} and upper {high.shape}; give each box a row in both.")
         low, high = np.broadcast_arrays(low, high)
@@ -61,7 +62,7 @@ class Member(ABC):
 
         `f.over(0, 1) >= 0` bounds f, `f.over(0, 1, order=1) >= 0` makes it increase, and `order=2` convex.
         """
-        ends = self.points([lower, upper], "The interval")
+        ends = _numeric(self.points([lower, upper], "The interval"))
         if ends.shape != (2, 1) or ends[0] >= ends[1]:
             raise InputError(f"The interval from {lower!r} to {upper!r} is empty; pass two numbers, lower first.")
         return Stretch(self.combination(), ends[0, 0], ends[1, 0], _as_order(order))
@@ -101,6 +102,14 @@ class Member(ABC):
             f"{self!r} is a function, not an expression; evaluate it, as in f(X), or write it first "
             "in a sum with a variable, as in f + b."
         )
+
+
+def _numeric(points: Array) -> Array:
+    if is_records(points):
+        raise InputError(
+            "Derivatives and integrals need an array of numbers, and columns that are chosen by position."
+        )
+    return points
 
 
 def _as_order(order: Any) -> int:
@@ -158,12 +167,15 @@ class Combination(Member):
         self.constant = constant
 
     def points(self, X: Any, name: str = "X") -> Array:
+        points = reader(part.kernel for part in self.weights)._read(X, name)
         for part in self.weights:
-            X = part.points(X, name)
-        return X
+            part.points(points, name)
+        return points
 
     def apply(self, functionals: Functionals, remember: bool = True) -> Any:
-        values = [(f.apply(functionals, remember), weight) for f, weight in self.weights.items()]
+        values = [
+            (f.apply(functionals.as_read_by(f.kernel), remember), weight) for f, weight in self.weights.items()
+        ]
         terms = [value if weight == 1 else weight * value for value, weight in values]
         total = sum(terms[1:], terms[0])
         if not isinstance(self.constant, cp.Expression) and not self.constant:

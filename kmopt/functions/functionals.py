@@ -8,8 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from kmopt.arrays import Array, Indices, frozen
+from kmopt.errors import InputError
 from kmopt.kernels.base import Kernel
 from kmopt.kernels.operators import INTEGRAL, Operator
+from kmopt.kernels.samples import fields, identities, is_records
 from kmopt.kernels.tiles import for_each_tile
 
 
@@ -50,11 +52,15 @@ class Functionals:
     @cached_property
     def key(self) -> bytes:
         """Equal exactly for equal functionals in equal order."""
+        if is_records(self.points):
+            return hashlib.sha256(ascii((fields(self.points), identities(self.points))).encode()).digest()
         return hashlib.sha256(repr((self.points.shape, self.only_values)).encode() + self._table.tobytes()).digest()
 
     @cached_property
     def sites(self) -> Indices:
         """A label for each row, from 0 up, shared by the rows that are the same functional."""
+        if is_records(self.points):
+            return np.unique(np.array(identities(self.points), dtype=object), return_inverse=True)[1]
         order = np.lexsort(self._table.T[::-1])
         table, labels = self._table[order], np.zeros(len(self), dtype=np.intp)
         labels[order[1:]] = np.cumsum((table[1:] != table[:-1]).any(axis=1))
@@ -85,6 +91,10 @@ class Functionals:
             found.append((rows, Operator(self.points[rows], self.upper[rows], order, axis)))
         return found
 
+    def as_read_by(self, kernel: Kernel) -> "Functionals":
+        """Records may serve several kernels, of which some take their numbers alone."""
+        return Functionals.at(kernel.points(self.points)) if is_records(self.points) and not kernel.opaque else self
+
     def take(self, rows: Indices | slice) -> "Functionals":
         points = self.points[rows]
         return Functionals(
@@ -95,6 +105,8 @@ class Functionals:
     def join(parts: Sequence["Functionals"]) -> "Functionals":
         if len(parts) <= 1:
             return parts[0] if parts else Functionals.at(np.zeros((0, 1)))
+        if len({fields(part.points) for part in parts}) > 1:
+            raise InputError("One function is evaluated on tables with different columns; give them all the same.")
         names = ("points", "upper", "orders", "axes")
         return Functionals(*(frozen(np.concatenate([getattr(part, name) for part in parts])) for name in names))
 
@@ -136,7 +148,7 @@ def _operator_times(kernel: Kernel, left: Operator, right: Operator, coef: Array
             tile = kernel._matrix(left.points[rows], right.points[columns])
         values[rows] += tile @ coef[columns]
 
-    for_each_tile(len(values), len(coef), left.points.shape[1], add)
+    for_each_tile(len(values), len(coef), kernel._is_heavy(left.points), add)
     return values
 
 

@@ -15,6 +15,7 @@ from kmopt.functions.unpenalised import Unpenalised
 from kmopt.kernels.base import Kernel
 from kmopt.kernels.cholesky import Factor, cholesky_by_columns, pivoted_cholesky
 from kmopt.kernels.operators import INTEGRAL
+from kmopt.kernels.spectra import require_positive
 
 # A smaller pivot leaves too few digits in its column to prove what the kernel's range is.
 _TRUSTED_PIVOT = 1e-10
@@ -45,6 +46,10 @@ class Gram:
     functionals: Functionals
     _last_product: list[Array] = field(default_factory=list, repr=False)
     _bounding: list[Factor] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        if len(self) and not self.kernel.proven_positive:
+            require_positive(self.kernel, self.project(self.project(self.matrix).T).T)
 
     def __len__(self) -> int:
         return len(self.functionals)
@@ -169,9 +174,12 @@ class Gram:
 
     def _stand_in(self, coef: Array) -> Factor | None:
         """A factor that was built without K, if a product with it is much cheaper than one with K."""
-        factor = vars(self).get("factor")
-        usable = factor is not None and not self.stored and np.count_nonzero(coef) > 2 * factor.rank
-        return factor if usable else None
+        return self.thin if self.thin is not None and np.count_nonzero(coef) > 2 * self.thin.rank else None
+
+    @property
+    def thin(self) -> Factor | None:
+        """The factor, if it has been built and K has not."""
+        return None if self.stored else vars(self).get("factor")
 
     @cached_property
     def _dimension(self) -> float:

@@ -11,6 +11,7 @@ from kmopt.functions.algebra import KernelFunction
 from kmopt.functions.functionals import Functionals, gram_times
 from kmopt.functions.unpenalised import Unpenalised
 from kmopt.kernels.base import Kernel, as_kernel
+from kmopt.kernels.samples import as_given, is_records
 
 
 class KnownFunction(KernelFunction):
@@ -58,9 +59,10 @@ class KnownFunction(KernelFunction):
         return self._coef
 
     @property
-    def centers(self) -> Array:
+    def centers(self) -> Any:
         """Where each entry of `coef` acts: the point of a value or a derivative, or a box's lower corner."""
-        return self.functionals.points
+        points = self.functionals.points
+        return as_given(points) if is_records(points) else points
 
     @property
     def offset(self) -> Array:

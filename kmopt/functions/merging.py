@@ -12,6 +12,7 @@ from kmopt.functions.algebra import Combination
 from kmopt.functions.functionals import Functionals
 from kmopt.functions.known import KnownFunction
 from kmopt.functions.unpenalised import Unpenalised
+from kmopt.kernels.samples import is_records
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ def merged(combination: Combination, shared: SharedExpansion | None, has_constan
             (weight * shared.weights[part]) * part.kernel for part, weight in parts.items() if shared.weights[part]
         ]
         kernel = reduce(add, used) if used else first.kernel
-        functionals, coef = first.functionals, shared.coef * bool(used)
+        source = max(parts, key=lambda part: is_records(part.functionals.points))
+        functionals, coef = source.functionals.as_read_by(kernel), shared.coef * bool(used)
         terms = coef
     else:
         return None

@@ -13,6 +13,7 @@ from kmopt.arrays import Array, Indices, as_points, require_memory
 from kmopt.errors import InputError
 from kmopt.functions.functionals import Functionals
 from kmopt.kernels.operators import INTEGRAL, Operator, exponents_up_to, on_monomials
+from kmopt.kernels.samples import as_given, is_records
 
 Basis = Callable[[Array], Any]
 
@@ -29,7 +30,11 @@ class Unpenalised:
     @classmethod
     def around(cls, functionals: Functionals, degree: int | None, basis: Basis | None) -> "Unpenalised":
         """Centre and scale the monomials on the range of these functionals."""
-        if not len(functionals):
+        if degree and is_records(functionals.points):
+            raise InputError(
+                f"degree is {degree}, but these samples are not rows of numbers; pass 0, or use basis=."
+            )
+        if not len(functionals) or is_records(functionals.points):
             functionals = Functionals.at(np.zeros((1, functionals.features)))
         if degree:
             count = math.comb(functionals.features + degree, degree)
@@ -96,7 +101,7 @@ def on_basis(basis: Any, operator: Operator) -> Array:
         raise InputError(
             f"The {method} of basis is not known; give it a method {method}({signature}), or use degree= instead."
         )
-    columns = as_points(getattr(basis, method)(operator.points.copy(), *arguments[method]), "basis(X)")
+    columns = as_points(getattr(basis, method)(as_given(operator.points), *arguments[method]), "basis(X)")
     if len(columns) != len(operator.points):
         raise InputError(
             f"basis(X) has {len(columns)} rows for {len(operator.points)} samples; return a row for each row of X."

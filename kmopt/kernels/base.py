@@ -1,20 +1,23 @@
-"""The kernel interface, and its sums, products and multiples."""
+"""The kernel interface."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import reduce
-from operator import add, mul
 from typing import Any
 
 import numpy as np
 
-from kmopt.arrays import Array, as_points, as_scalar, require_memory
+from kmopt import kernels  # the operators below build its subclasses
+from kmopt.arrays import Array, as_count, as_scalar, require_memory
 from kmopt.errors import InputError
 from kmopt.kernels.cholesky import pivoted_cholesky
 from kmopt.kernels.jets import Jet
 from kmopt.kernels.operators import INTEGRAL, Operator
+from kmopt.kernels.samples import as_numeric, is_records
 from kmopt.kernels.tiles import for_each_tile
+
+_HIGHEST_POWER = 1_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Pieces:
 
 
 class Kernel(ABC):
-    """A function k(s, t) of two samples. A subclass supplies `_matrix`, `_diagonal` and `_arguments`.
+    """A function k(s, t) of two samples. A subclass supplies `_matrix` and `_arguments`.
 
     Kernels are values: two with the same class and arguments are equal.
     """
@@ -42,6 +45,12 @@ class Kernel(ABC):
     strictly_positive = False
     """Whether its functions are known to take any values on any distinct points."""
 
+    proven_positive = True
+    """Whether it is positive, or conditionally so, on any samples. Otherwise that is tested on the data."""
+
+    opaque = False
+    """Whether its samples may be records, and not only rows of numbers."""
+
     smoothness: float = 0
     """How many times it can be differentiated, in s and t together. Above 0 a subclass supplies `_jet`."""
 
@@ -49,13 +58,17 @@ class Kernel(ABC):
     def _matrix(self, X: Array, Y: Array) -> Array:
         """k(X[i], Y[j]) for checked points, in a new array."""
 
-    @abstractmethod
     def _diagonal(self, X: Array) -> Array:
         """k(X[i], X[i]) for checked points."""
+        return np.concatenate([self._matrix(part, part).diagonal() for part in np.split(X, range(16, len(X), 16))])
 
     def _arguments(self) -> tuple[Any, ...]:
         """The constructor's arguments."""
         return ()
+
+    def _read(self, X: Any, name: str) -> Array:
+        """The samples in the form that `_matrix` takes. It takes its own result too."""
+        return as_numeric(X, name)
 
     def _check(self, X: Array, name: str) -> None:
         """Raise if the points lie outside the kernel's domain."""
@@ -104,7 +117,7 @@ class Kernel(ABC):
 
     def points(self, X: Any, name: str = "X") -> Array:
         """Return X as checked, read-only samples of shape (n, d)."""
-        points = as_points(X, name)
+        points = self._read(X, name)
         self._check(points, name)
         return points
 
@@ -127,8 +140,12 @@ class Kernel(ABC):
         def fill(rows: slice, columns: slice) -> None:
             matrix[rows, columns] = self._finite(self._matrix(X[rows], Y[columns]))
 
-        for_each_tile(len(X), len(Y), X.shape[1], fill)
+        for_each_tile(len(X), len(Y), self._is_heavy(X), fill)
         return matrix
+
+    def _is_heavy(self, X: Array) -> bool:
+        """Whether it wants large tiles on one thread, as matrix products and users' functions do."""
+        return self.opaque or X.shape[1] >= 48
 
     def _block(self, left: Operator, right: Operator) -> Array:
         """Apply `left` to the first argument and `right` to the second."""
@@ -155,16 +172,66 @@ class Kernel(ABC):
                 f"{self!r} is only conditionally positive, so its Gram matrix has no factor; "
                 "state the problem with km.Function, which adds the polynomials that it needs."
             )
-        return pivoted_cholesky(self._positive()[0](X)).columns
+        K = self._positive()[0](X)
+        if not self.proven_positive:
+            kernels.spectra.require_positive(self, K)
+        return pivoted_cholesky(K).columns
+
+    def on(self, columns: Any) -> "Kernel":
+        """This kernel on one column or a list of them: by position, or by name in a data frame."""
+        return kernels.inputs.OnColumns(self, columns)
+
+    def after(self, function: Callable[[Any], Any]) -> "Kernel":
+        """k(function(s), function(t)). The function maps all the samples at once."""
+        return kernels.inputs.Mapped(self, function)
+
+    def standardized(self, X: Any) -> "Kernel":
+        """This kernel after each feature is centred and scaled by its mean and deviation in X."""
+        points = as_numeric(X, "X")
+        return kernels.inputs.Rescaled(
+            self, np.where(np.ptp(points, axis=0), points.std(axis=0), 1), points.mean(axis=0)
+        )
+
+    def polynomial(self, coefficients: Any) -> "Kernel":
+        """Σ coefficients[j] kʲ, for coefficients that are not negative."""
+        return kernels.algebra.PolynomialOf(self, coefficients)
+
+    def exp(self) -> "Kernel":
+        return kernels.algebra.Exponential(self)
+
+    def unit_diagonal(self) -> "Kernel":
+        """k(s, t)/√(k(s, s) k(t, t))."""
+        return kernels.algebra.UnitDiagonal(self)
+
+    def unit_trace(self, X: Any) -> "Kernel":
+        """The multiple whose Gram matrix on X has the trace 1."""
+        return self / as_scalar(self.diag(X).sum(), f"The trace of {self!r} on X")
+
+    def diagnose(self, X: Any) -> "kernels.spectra.Diagnosis":
+        """Whether it is positive, conditionally positive, indefinite or asymmetric on X."""
+        points = self.points(X)
+        return kernels.spectra.diagnose(self(points), None if is_records(points) else points)
+
+    def clipped(self, X: Any) -> "Kernel":
+        """A positive kernel whose Gram matrix on X is this one's without its negative eigenvalues."""
+        return kernels.spectra.repaired(self, X, flip=False)
+
+    def flipped(self, X: Any) -> "Kernel":
+        """As `clipped`, but the negative eigenvalues change their sign."""
+        return kernels.spectra.repaired(self, X, flip=True)
+
+    def eigenfunctions(self, X: Any, count: int | None = None) -> "kernels.spectra.Eigenfunctions":
+        """Mercer's leading eigenvalues and eigenfunctions, for the distribution that X samples."""
+        return kernels.spectra.mercer(self, X, count)
 
     def _finite(self, values: Array) -> Array:
         if not np.isfinite(values).all():
-            raise InputError(f"{self!r} overflows on X; rescale X or the kernel.")
+            raise InputError(f"{self!r} overflows or is not a number on X; rescale X or the kernel.")
         return values
 
     def __add__(self, other: Any) -> "Kernel":
         if isinstance(other, Kernel):
-            return Sum(self, other)
+            return kernels.algebra.Sum(self, other)
         if isinstance(other, int) and other == 0:  # the start of Python's sum()
             return self
         raise InputError(
@@ -172,10 +239,16 @@ class Kernel(ABC):
         )
 
     def __mul__(self, other: Any) -> "Kernel":
-        return Product(self, other) if isinstance(other, Kernel) else Scaled(other, self)
+        algebra = kernels.algebra
+        return algebra.Product(self, other) if isinstance(other, Kernel) else algebra.Scaled(other, self)
 
     def __truediv__(self, other: Any) -> "Kernel":
-        return Scaled(1 / as_scalar(other, "A kernel's divisor"), self)
+        return self * (1 / as_scalar(other, "A kernel's divisor"))
+
+    def __pow__(self, power: Any) -> "Kernel":
+        if as_count(power, "A kernel's power", least=1) > _HIGHEST_POWER:
+            raise InputError(f"A kernel's power is {power!r}; pass at most {_HIGHEST_POWER}.")
+        return self.polynomial([0] * int(power) + [1])
 
     def __neg__(self) -> "Kernel":
         raise InputError("A negated kernel is not positive; combine kernels with +, * and positive numbers.")
@@ -206,141 +279,6 @@ def as_kernel(kernel: Any, name: str = "kernel") -> Kernel:
     return kernel
 
 
-class Composite(Kernel):
-    """A kernel made of others."""
-
-    def __init__(self, *parts: Kernel) -> None:
-        # Flat, so that a sum of hundreds of kernels does not recurse.
-        self.parts: tuple[Kernel, ...] = tuple(
-            inner for part in parts for inner in (part.parts if type(part) is type(self) else [part])
-        )
-        self.smoothness = min(part.smoothness for part in parts)
-
-    def _arguments(self) -> tuple[Any, ...]:
-        return self.parts
-
-    def _check(self, X: Array, name: str) -> None:
-        for part in self.parts:
-            part._check(X, name)
-
-    def _require_smoothness(self, order: int) -> None:
-        for part in self.parts:
-            part._require_smoothness(order)
-
-    def _pieces(self) -> Pieces:
-        pieces = [part._pieces() for part in self.parts]
-        kinks = frozenset().union(*(piece.kinks for piece in pieces))
-        return Pieces(min(piece.scale for piece in pieces), max(piece.degree for piece in pieces), kinks)
-
-    def _with_parts(self, *parts: Kernel) -> Kernel:
-        return type(self)(*parts)
-
-    def _positive(self) -> tuple[Kernel, tuple[str, ...]]:
-        parts, notes = zip(*(part._positive() for part in self.parts), strict=True)
-        return (self._with_parts(*parts), sum(notes, ())) if any(notes) else (self, ())
-
-    @property
-    def null_degree(self) -> int | None:
-        return max((p.null_degree for p in self.parts if p.null_degree is not None), default=None)
-
-
-class Sum(Composite):
-    """k₁ + k₂ + …"""
-
-    def __init__(self, *parts: Kernel) -> None:
-        super().__init__(*parts)
-        self.strictly_positive = any(part.strictly_positive for part in parts)
-
-    def _matrix(self, X: Array, Y: Array) -> Array:
-        total = self.parts[0]._matrix(X, Y)
-        for part in self.parts[1:]:
-            total += part._matrix(X, Y)
-        return total
-
-    def _diagonal(self, X: Array) -> Array:
-        return np.sum([part._diagonal(X) for part in self.parts], axis=0)
-
-    def _jet(self, left: Operator, right: Operator) -> Jet:
-        return reduce(add, (part._jet(left, right) for part in self.parts))
-
-    def _integral(self, left: Operator, right: Operator) -> Array:
-        return reduce(add, (part._integral(left, right) for part in self.parts))
-
-    def _dimension(self, X: Array) -> float:
-        return sum(part._dimension(X) for part in self.parts)
-
-    def __repr__(self) -> str:
-        return " + ".join(map(repr, self.parts))
-
-
-def _bracketed(kernel: Kernel) -> str:
-    return f"({kernel!r})" if isinstance(kernel, Sum) else repr(kernel)
-
-
-class Product(Composite):
-    """k₁ k₂ …"""
-
-    def __init__(self, *parts: Kernel) -> None:
-        for part in parts:
-            if part.null_degree is not None:
-                raise InputError(
-                    f"The factor {part!r} is only conditionally positive, so a product with it is not a "
-                    "kernel; add it instead, or multiply it by a positive number."
-                )
-        super().__init__(*parts)
-
-    def _matrix(self, X: Array, Y: Array) -> Array:
-        total = self.parts[0]._matrix(X, Y)
-        for part in self.parts[1:]:
-            total *= part._matrix(X, Y)
-        return total
-
-    def _diagonal(self, X: Array) -> Array:
-        return np.prod([part._diagonal(X) for part in self.parts], axis=0)
-
-    def _jet(self, left: Operator, right: Operator) -> Jet:
-        return reduce(mul, (part._jet(left, right) for part in self.parts))
-
-    def _pieces(self) -> Pieces:
-        widest, degree = super()._pieces(), sum(part._pieces().degree for part in self.parts)
-        return Pieces(widest.scale / len(self.parts), degree, widest.kinks)
-
-    def _dimension(self, X: Array) -> float:
-        dimensions = [part._dimension(X) for part in self.parts]
-        return math.prod(dimensions) if all(dimensions) else 0
-
-    def __repr__(self) -> str:
-        return " * ".join(map(_bracketed, self.parts))
-
-
-class Scaled(Composite):
-    """c k, for c > 0."""
-
-    def __init__(self, scale: float, kernel: Kernel) -> None:
-        self.scale = as_scalar(scale, "A kernel's multiplier")
-        self.parts = (kernel,)
-        self.strictly_positive, self.smoothness = kernel.strictly_positive, kernel.smoothness
-
-    def _arguments(self) -> tuple[Any, ...]:
-        return (self.scale, *self.parts)
-
-    def _with_parts(self, *parts: Kernel) -> Kernel:
-        return Scaled(self.scale, *parts)
-
-    def _matrix(self, X: Array, Y: Array) -> Array:
-        return self.scale * self.parts[0]._matrix(X, Y)
-
-    def _diagonal(self, X: Array) -> Array:
-        return self.scale * self.parts[0]._diagonal(X)
-
-    def _jet(self, left: Operator, right: Operator) -> Jet:
-        return self.parts[0]._jet(left, right) * self.scale
-
-    def _integral(self, left: Operator, right: Operator) -> Array:
-        return self.scale * self.parts[0]._integral(left, right)
-
-    def _dimension(self, X: Array) -> float:
-        return self.parts[0]._dimension(X)
-
-    def __repr__(self) -> str:
-        return f"{self.scale!r} * {_bracketed(self.parts[0])}"
+def reader(candidates: Iterable[Kernel]) -> Kernel:
+    """The kernel whose form of the samples serves all of these."""
+    return max(candidates, key=lambda kernel: kernel.opaque)

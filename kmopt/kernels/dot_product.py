@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import factorial
 
-from kmopt.arrays import Array, as_count, as_scalar, require_memory
+from kmopt.arrays import Array, as_count, as_scalar, as_vector, require_memory
 from kmopt.errors import InputError
 from kmopt.kernels.base import Kernel, Pieces
 from kmopt.kernels.jets import Jet, sum_over_features
@@ -130,3 +130,28 @@ class Correlation(WithBandwidth, Angular):
 
     def _jet(self, left: Operator, right: Operator) -> Jet:
         return (self._cosine_jet(left, right) - self.bandwidth).exp()
+
+
+class Tanh(Kernel):
+    """tanh(scale · s·t + offset). It is indefinite on most data, and so suits an `Expansion`."""
+
+    proven_positive, smoothness = False, math.inf
+
+    def __init__(self, scale: float = 1.0, offset: float = 0.0) -> None:
+        self.scale, self.offset = as_scalar(scale, "scale"), as_vector(offset, "offset", 1, "kernel").item()
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.scale, self.offset
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        return np.tanh(self.scale * (X @ Y.T) + self.offset)
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        def derivative(u: Array, order: int) -> Array:
+            polynomial = np.polynomial.Polynomial([0, 1])
+            for _ in range(order):
+                polynomial = polynomial.deriv() * [1, 0, -1]
+            return polynomial(np.tanh(u))
+
+        inner = sum_over_features(mul, left.points @ right.points.T, left, right)
+        return (inner * self.scale + self.offset).into(derivative)

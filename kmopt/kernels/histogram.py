@@ -6,16 +6,13 @@ import numpy as np
 
 from kmopt.arrays import Array, ratio
 from kmopt.errors import InputError
+from kmopt.kernels.base import Kernel
 from kmopt.kernels.jets import Jet, sum_over_features
 from kmopt.kernels.operators import Operator
 from kmopt.kernels.radial import WithBandwidth
 
 
-class ChiSquared(WithBandwidth):
-    """exp(−Σ (s_k − t_k)²/(s_k + t_k) / b), with 0/0 = 0."""
-
-    smoothness = math.inf
-
+class OnHistograms(Kernel):
     def _check(self, X: Array, name: str) -> None:
         negative = np.flatnonzero((X < 0).any(axis=1))
         if len(negative):
@@ -23,6 +20,35 @@ class ChiSquared(WithBandwidth):
                 f"Row {negative[0]} of {name} has a negative entry, but {self!r} takes counts or "
                 "frequencies; shift the data or choose another kernel."
             )
+
+
+class Intersection(OnHistograms):
+    """Σ min(s_k, t_k)."""
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        return sum((np.minimum.outer(s, t) for s, t in zip(X.T, Y.T, strict=True)), np.zeros((len(X), len(Y))))
+
+    def _diagonal(self, X: Array) -> Array:
+        return X.sum(axis=1)
+
+
+class Hellinger(OnHistograms):
+    """Σ √(s_k t_k)."""
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        return np.sqrt(X) @ np.sqrt(Y).T
+
+    def _diagonal(self, X: Array) -> Array:
+        return X.sum(axis=1)
+
+    def _dimension(self, X: Array) -> float:
+        return X.shape[1]
+
+
+class ChiSquared(WithBandwidth, OnHistograms):
+    """exp(−Σ (s_k − t_k)²/(s_k + t_k) / b), with 0/0 = 0."""
+
+    smoothness = math.inf
 
     @staticmethod
     def _distances(X: Array, Y: Array) -> Array:

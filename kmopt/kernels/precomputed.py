@@ -1,14 +1,15 @@
 """A kernel given as a matrix."""
 
-import hashlib
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kmopt.arrays import EPS, Array, as_numbers, require_memory
+from kmopt.arrays import Array, require_memory
 from kmopt.errors import InputError
 from kmopt.kernels.base import Kernel
+from kmopt.kernels.samples import Block
+from kmopt.kernels.spectra import ROUNDING, WAYS_OUT, unit_scaled
 
 # The error of a matrix computed or stored in single precision, per entry and relative to its size.
 _SINGLE_PRECISION = 4 * float(np.finfo(np.float32).eps)
@@ -22,13 +23,13 @@ class Precomputed(Kernel):
     """
 
     def __init__(self, K: Any) -> None:
-        self._K = as_numbers(K, "K")
+        self._given = Block(K, "K")
+        self._K = self._given.array
         if self._K.ndim != 2 or self._K.size == 0:
             raise InputError(f"K has shape {self._K.shape}; pass a matrix with at least one row.")
-        self._digest = hashlib.sha256(self._K.tobytes()).hexdigest()
 
     def _arguments(self) -> tuple[Any, ...]:
-        return (self._K.shape, self._digest)
+        return (self._given,)
 
     def _check(self, X: Array, name: str) -> None:
         if X.shape[1] != 1 or (X % 1 != 0).any() or X.min() < 0 or X.max() >= max(self._K.shape):
@@ -57,9 +58,7 @@ class Precomputed(Kernel):
         if K.shape[0] != K.shape[1]:
             raise InputError(f"The kernel {self!r} is not square; use km.Expansion, which takes any matrix.")
         require_memory(5 * K.size, f"Testing {self!r} for positivity")
-        # On a unit diagonal, so that a large entry cannot hide a negative eigenvalue elsewhere.
-        sizes = np.sqrt(np.where(K.diagonal() != 0, np.abs(K.diagonal()), 1.0))
-        balanced = K / np.outer(sizes, sizes)
+        balanced, sizes = unit_scaled(K)
         asymmetry = np.abs(balanced - balanced.T).max()
         if asymmetry > _SINGLE_PRECISION:
             raise InputError(
@@ -71,10 +70,9 @@ class Precomputed(Kernel):
         if eigenvalues[0] < -_SINGLE_PRECISION * size or K[K.diagonal() == 0].any():
             raise InputError(
                 f"The kernel {self!r} is indefinite: it has the eigenvalue {np.linalg.eigvalsh(K)[0]:.3g}, so "
-                "it defines no norm. Use km.Expansion, which takes any kernel, or clip K's negative "
-                "eigenvalues or add to its diagonal first."
+                f"it defines no norm. {WAYS_OUT}"
             )
-        if eigenvalues[0] >= -16 * EPS * size and asymmetry <= 16 * EPS:
+        if eigenvalues[0] >= -ROUNDING * size and asymmetry <= ROUNDING:
             return self, ()
         root = vectors * np.sqrt(np.maximum(eigenvalues, 0)) * sizes[:, None]
         clipped = Precomputed(root @ root.T)

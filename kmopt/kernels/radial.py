@@ -2,15 +2,17 @@
 
 import math
 from abc import abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import erfc, eval_hermite, xlogy
+from scipy.spatial.distance import pdist
+from scipy.special import erfc, eval_hermite, kv, xlogy
 
-from kmopt.arrays import Array, as_scalar
+from kmopt.arrays import Array, as_numbers, as_points, as_scalar
 from kmopt.errors import InputError
 from kmopt.kernels.base import Kernel, Pieces
 from kmopt.kernels.distances import decayed, squared_distances
+from kmopt.kernels.inputs import Rescaled
 from kmopt.kernels.intervals import Line
 from kmopt.kernels.jets import Jet, power_derivative, sum_over_features
 from kmopt.kernels.operators import Operator
@@ -68,7 +70,28 @@ class WithBandwidth(Kernel):
         return (self.bandwidth,)
 
 
-class Gaussian(WithBandwidth, Radial):
+class OfDistance(WithBandwidth, Radial):
+    """A function of rᵖ/b, where p is `power`. A list of bandwidths, one for each feature, rescales the features."""
+
+    power = 2
+
+    def __new__(cls, bandwidth: Any = None, *others: Any, **keywords: Any) -> Any:
+        if bandwidth is None or not np.ndim(bandwidth):
+            return super().__new__(cls)
+        scales = as_numbers(bandwidth, "bandwidth")
+        return Rescaled(cls(1.0, *others, **keywords), np.sign(scales) * np.abs(scales) ** (1 / cls.power))
+
+    @classmethod
+    def from_median(cls, X: Any, **keywords: Any) -> Self:
+        """The median rule: b is the median of rᵖ over pairs of distinct samples, or of 2,000 of them."""
+        points = as_points(X)
+        distances = pdist(np.random.default_rng(0).permutation(points)[:2_000])
+        if not distances.any():
+            raise InputError("X has no two distinct samples, so it suggests no bandwidth; pass one yourself.")
+        return cls(np.median(distances[distances > 0] ** cls.power), **keywords)
+
+
+class Gaussian(OfDistance):
     """exp(−r²/b). Give the bandwidth b, or `gamma` = 1/b, or `sigma` with b = 2σ².
 
     >>> Gaussian(sigma=2.0) == Gaussian(gamma=0.125) == Gaussian(8.0)
@@ -128,8 +151,10 @@ class Gaussian(WithBandwidth, Radial):
         return Pieces(math.sqrt(self.bandwidth))
 
 
-class Laplacian(WithBandwidth, Radial):
+class Laplacian(OfDistance):
     """exp(−r/b)."""
+
+    power = 1
 
     def _profile(self, squared: Array, features: int) -> Array:
         return decayed(np.sqrt(squared), self.bandwidth)
@@ -142,7 +167,45 @@ class Laplacian(WithBandwidth, Radial):
         return Pieces(self.bandwidth, 0, _AT_THE_CENTRE)
 
 
-class Rational(WithBandwidth, Radial):
+class Matern(OfDistance):
+    """2¹⁻ᵛ zᵛ K_ν(z)/Γ(ν), with z = √(2ν) r/b. Its functions have the derivatives of orders below ν."""
+
+    power = 1
+
+    def __init__(self, bandwidth: float, nu: float = 1.5) -> None:
+        super().__init__(bandwidth)
+        self.nu = as_scalar(nu, "nu")
+        if self.nu > 20:
+            raise InputError(f"nu is {nu!r}; pass at most 20, or use its limit, Gaussian(2 * bandwidth**2).")
+        self.smoothness = math.ceil(2 * self.nu) - 1
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.bandwidth, self.nu
+
+    def _profile(self, squared: Array, features: int) -> Array:
+        return self._profile_derivative(squared, 0)
+
+    def _profile_derivative(self, squared: Array, order: int) -> Array:
+        """Each derivative in r² lowers ν by 1."""
+        rate, nu = 2 * self.nu / self.bandwidth**2, self.nu - order
+        z, factor = np.sqrt(rate * squared), 2 ** (1 - self.nu) / math.gamma(self.nu) * (-rate / 2) ** order
+        if nu > 0 and nu % 1 == 0.5:
+            n = int(nu)
+            terms = [math.factorial(n + k) / math.factorial(k) / math.factorial(n - k) / 2**k for k in range(n + 1)]
+            return factor * math.sqrt(math.pi / 2) * np.polyval(terms, np.minimum(z, 1e3)) * np.exp(-z)
+        # A pole at 0 counts as 0, as in `power_derivative`.
+        values = np.where(z > 0, z, np.nan) ** nu * kv(nu, z)
+        return factor * np.where(
+            np.isfinite(values), values, (z < 1) * (2 ** (nu - 1) * math.gamma(nu) if nu > 0 else 0)
+        )
+
+    def _pieces(self) -> Pieces:
+        if self.nu % 1 != 0.5:
+            return super()._pieces()
+        return Pieces(self.bandwidth / math.sqrt(2 * self.nu), int(self.nu), _AT_THE_CENTRE)
+
+
+class Rational(OfDistance):
     """1 − r²/(r² + b)."""
 
     smoothness = math.inf

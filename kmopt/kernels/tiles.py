@@ -25,10 +25,11 @@ def _cuts(count: int, most: int) -> Iterator[slice]:
     return (slice(*ends) for ends in pairwise(count * k // parts for k in range(parts + 1)))
 
 
-def for_each_tile(rows: int, columns: int, features: int, work: Callable[[slice, slice], None]) -> None:
-    """Call `work` on every tile. The tiles of one band of rows run in order, on one thread."""
-    # With many features the work is a matrix product, which wants large tiles and has its own threads.
-    heavy = features >= 48
+def for_each_tile(rows: int, columns: int, heavy: bool, work: Callable[[slice, slice], None]) -> None:
+    """Call `work` on every tile. The tiles of one band of rows run in order, on one thread.
+
+    `heavy` work gets large tiles, and no threads.
+    """
     across = list(_cuts(columns, _WIDEST))
     bands = list(_cuts(rows, _ENTRIES * (20 if heavy else 1) // min(columns, _WIDEST)))
 

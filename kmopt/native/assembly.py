@@ -38,8 +38,20 @@ def storage_for(form: Form, watch: Watch) -> Storage:
                 break
         else:
             return Storage.FACTOR
-    entries = sum(len(gram) ** 2 for gram in set(grams)) + 2 * count**2
+    entries = max(len(gram) for gram in grams) ** 2 + 2 * count**2
     return Storage.MATRIX if count <= _MOST_STORED and watch.holds(entries) else Storage.ON_DEMAND
+
+
+def prepare_grams(form: Form, storage: Storage, watch: Watch) -> None:
+    """Of several Gram matrices, factor those of low rank and store others while memory lasts."""
+    grams = list(dict.fromkeys(c.gram for c in form.components if c.role is not Role.FREE))
+    used = 3 * len(form.rows) ** 2 * (storage is Storage.MATRIX)
+    for gram in grams if storage is not Storage.FACTOR else []:
+        thin = len(grams) > 1 and not gram.stored and gram.likely_rank <= len(gram) / 8
+        used += 2 * len(gram) * gram.likely_rank if thin else len(gram) ** 2 * (storage is Storage.MATRIX)
+        if watch.deadline.passed or (len(grams) > 1 and not watch.holds(used)):
+            continue
+        _ = gram.factor if thin else gram.matrix if storage is Storage.MATRIX else None
 
 
 def _rows_of(B: Sparse, L: Array, weight: float) -> Array:
@@ -114,8 +126,8 @@ class Assembly:
                 G[0] if len(G) == 1 else np.hstack([np.zeros((count, 0)), *G]), np.concatenate([np.zeros(0), *q])
             )
         layered = all(np.diff(self.maps[m].indptr).max(initial=0) <= _MOST_LAYERS for m, _, _ in weighted)
-        if self.storage is Storage.MATRIX:
-            _ = [c.gram.matrix for _, c, _ in weighted]
+        if self.storage is Storage.MATRIX and len(self.form.components) == 1:
+            _ = weighted[0][1].gram.matrix
         h = sum(
             (weight * (self.maps[m] @ c.gram.values(c.cost)) for m, c, weight in weighted if c.cost.any()),
             np.zeros(count),

@@ -45,7 +45,7 @@ def block_pivots(program: Program, state: State, watch: Watch, s: Array | None =
                 imbalance = beta - np.where(free[count:], E[count:] * defect[count:], fixed[count:])
                 sizes = np.abs(state.alpha) + free[:count] * program.determined_to(state)
                 worst = max(
-                    ratio(np.abs(defect[:count]).max(), program.noise(state).max()),
+                    ratio(np.abs(defect[:count]).max(initial=0), program.noise(state).max(initial=0)),
                     ratio(np.abs(imbalance).max(initial=0), program.beta_noise(sizes).max(initial=0)),
                 )
                 if worst <= 4 or worst > least / 2:

@@ -158,7 +158,12 @@ class Term:
     def _block(self, rows: Indices, columns: Indices) -> Array:
         whole = np.array_equal(rows, columns) and np.array_equal(rows, np.arange(len(self.grams[0][1])))
         total = None
-        for weight, gram in self.grams:
+        if thin := [
+            (weight, gram.thin.columns) for weight, gram in self.grams if gram.thin and len(self.grams) > 1
+        ]:
+            left = np.hstack([weight * L[rows] for weight, L in thin])
+            total = np.ascontiguousarray(matmul(left, np.hstack([L[columns] for _, L in thin]).T))
+        for weight, gram in (pair for pair in self.grams if not (thin and pair[1].thin)):
             shared = whole and gram.stored and gram.kernel.null_degree is None
             block = gram.matrix if shared else gram.block(rows, columns)
             if total is None:

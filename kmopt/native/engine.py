@@ -9,10 +9,11 @@ from kmopt.arrays import EPS
 from kmopt.errors import InputError
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.scaling import Balanced
-from kmopt.native.assembly import Assembly, Storage, storage_for
+from kmopt.native.assembly import Assembly, Storage, prepare_grams, storage_for
 from kmopt.native.kernel_weights import Fit, best_shares
 from kmopt.native.logistic import solve_smooth
 from kmopt.native.methods import method_for
+from kmopt.native.reduced_gradient import by_reduced_gradient
 from kmopt.native.watch import Watch
 from kmopt.native.working_sets import settle
 
@@ -64,6 +65,7 @@ def solve(
         raise InputError("rank applies to functions whose norm is penalised; for an Expansion, use fewer centres.")
     factors = None if rank is None else tuple(c.gram.approximation(rank) for c in form.components)
     assembly = Assembly(form, Storage.FACTOR if factors else storage or storage_for(form, watch), factors or None)
+    prepare_grams(form, assembly.storage, watch)
     guess = start and balanced.convert(start)
     shares = (guess or Iterate.zero(form)).shares
     with np.errstate(all="ignore"):
@@ -94,7 +96,7 @@ def finish(balanced: Balanced, guess: Iterate, watch: Watch) -> Iterate | None:
 
 def _completed(balanced: Balanced, fit: Fit, watch: Watch) -> tuple[Iterate, str]:
     if len(fit.shared) > 1 and fit.status.startswith("optimal"):
-        fit = best_shares(fit, watch)
+        fit = (by_reduced_gradient if watch.reduced_gradient else best_shares)(fit, watch)
     if fit.state.exact:
         fit = _off_the_walls(fit, watch)
     status = cp.USER_LIMIT if watch.deadline.passed and len(fit.shared) > 1 else fit.status

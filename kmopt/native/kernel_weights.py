@@ -71,6 +71,10 @@ class Fit:
         """What other shares could still gain."""
         return float(self.shares[self.shared] @ (self.merits.max() - self.merits))
 
+    def report(self, watch: Watch) -> None:
+        used = int(np.count_nonzero(self.shares[self.shared]))
+        watch.report("kernel weights", kernels=used, gap=self.gap / abs(self.value or 1))
+
     def hessian(self, watch: Watch) -> Array:
         """J's, from how the free multipliers answer each kernel's move."""
         program, rows, alpha = self.program, self.program.all_rows, self.state.alpha
@@ -94,11 +98,7 @@ def best_shares(fit: Fit, watch: Watch) -> Fit:
     best = fit
     for _ in range(_STEPS):
         noise = 64 * EPS * abs(fit.value)
-        watch.report(
-            "kernel weights",
-            kernels=int(np.count_nonzero(fit.shares[fit.shared])),
-            gap=fit.gap / abs(fit.value or 1),
-        )
+        fit.report(watch)
         if fit.gap <= 1e3 * noise or (target := _newton_target(fit, watch)) is None:
             break
         for halving in range(_HALVINGS):

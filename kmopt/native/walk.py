@@ -11,6 +11,7 @@ from kmopt.blas import length
 from kmopt.forms.rows import Rows
 from kmopt.native.active_set import LEAST_DAMPING, ActiveSet
 from kmopt.native.homotopy import Homotopy, Motion, Velocity
+from kmopt.native.polylines import nearest_pieces, violations
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 from kmopt.native.working_sets import data_scale
@@ -179,6 +180,9 @@ class Walk:
                 distance, end, k = corner
                 if distance > 1e-6 * self._pace and self._held_by_damping():
                     return  # the problem is infeasible or unbounded from here on
+                if distance == np.inf and motion.dx.any() and self._rests():
+                    yield self.stop()
+                    return
                 if distance == np.inf:
                     noise = rounding.on((self._all < len(self._coupling.rows)).astype(int), self._all, rate=True)
                     self.ray = self._sign * motion.dx * (np.abs(motion.dx) > noise)
@@ -205,6 +209,23 @@ class Walk:
             self.sound = self._begin_stage()
             if self.sound:
                 yield self.stop()
+
+    def _rests(self) -> bool:
+        """Stand still for ever if that is optimal too, as it is for an offset in a tube that only widens."""
+        t, x, coupling = self._t + self._sign * self._motion.time, self._x + self._motion.change, self._coupling
+        noise = 4 * max(self._rounding.on(parity, self._all).max() for parity in (0, 1))
+        for reach in (1e6, 1):
+            program = self._program_at(t + self._sign * reach * self._pace)
+            alpha, u = coupling.all_alphas(x, program.rows.centre), x[len(coupling.rows) :]
+            lines, multipliers = program.all_rows, np.r_[alpha, program.beta(alpha)]
+            errors = np.r_[program.s(State(alpha, u, program.curvature.at(alpha))), u] - lines.centre
+            clean = lines.clip(multipliers * (np.abs(multipliers) > noise))
+            if max(np.abs(clean - multipliers).max(), violations(lines, clean, errors).max()) > noise:
+                return False
+        self._t, self._x, self.ray = t + self._sign * self._pace, x, np.zeros(len(x))
+        self._pieces = nearest_pieces(lines, clean, errors)[np.r_[coupling.rows, len(alpha) + np.arange(len(u))]]
+        self._begin_stage()
+        return True
 
     def _held_by_damping(self) -> bool:
         """Whether the system is singular and inconsistent, so that x jumps while t stands still."""

@@ -21,6 +21,8 @@ class Watch:
     deadline: Deadline = field(default_factory=Deadline)
     verbose: bool = False
     memory: float = _DEFAULT_MEMORY
+    reduced_gradient: float = 0.0
+    """The gap to which SimpleMKL's steps take the kernel weights, if they replace Newton's."""
     steps: int = 0
     _started: float = field(default_factory=time.perf_counter)
 

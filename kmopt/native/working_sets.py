@@ -47,7 +47,7 @@ def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Ar
     rows, size = program.rows, len(program.all_rows)
     free = is_free(rows, state.alpha)
     # Where many rows are free the system is well conditioned, and they can all change piece at once.
-    crowded = beta is None and isinstance(program.curvature, Dense) and size > 100 and free.mean() > 0.3
+    crowded = beta is None and isinstance(program.curvature, Dense) and len(rows) > 100 and free.mean() > 0.3
     if crowded and (found := block_pivots(program, state, watch, s)).exact:
         return found
     scores = violations(rows, state.alpha, s - rows.centre)
@@ -67,6 +67,8 @@ def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Ar
 
 
 def data_scale(rows: Rows) -> float:
+    if not len(rows):
+        return 1.0
     return float(np.mean(np.abs(rows.centre - rows.centre.mean()) + rows.width) or np.abs(rows.centre).max() or 1.0)
 
 

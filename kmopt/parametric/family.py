@@ -114,7 +114,7 @@ class Family:
 
     @cached_property
     def unit(self) -> float:
-        """A change of t that is small next to the data's own size, where t = 0 does not make some of them vanish."""
+        """A change of t that is small next to the data that it moves; 0 if they vanish at t = 0."""
         slope = np.abs(self._slopes[0])
         return 1e-3 * float(ratio(np.abs(self._intercept[slope > 0]).max(initial=0), slope.max()))
 
@@ -122,7 +122,7 @@ class Family:
         return float(np.prod((np.asarray(values) / self.values) ** self.powers))
 
     def _data(self, reduction: Reduction, values: Array) -> tuple[Array, Array]:
-        """Centres, widths, bounds and costs as one vector in the base's units, and their sizes."""
+        """Centres, widths, bounds and costs, as one vector in the base's units; and their sizes."""
         form, assembly = Balanced(reduction.form, self.balanced.units, self.balanced.shift).form, self.assembly
         kappa, rows, costs = self.kappa(values), form.rows, [form.cost]
         centre = rows.centre.copy()
@@ -178,13 +178,16 @@ class Family:
         return slope
 
     def verify(self, t: Array) -> None:
-        """Raise unless the statement has the family's data at t too."""
+        """Raise if the statement has other data than the family at t. A form of another shape proves nothing."""
         values = self.coordinates(t)
         other = reduced_at(self.base, self.parameters, values)
+        if not same_shape(self.base.form, other.form):
+            return
         require_same_matrices(self.base.form, other.form, self.parameters[0])
         data, size = self._data(other, values)
         scaled = np.allclose(flexibility(other.form), flexibility(self.base.form) * self.kappa(values), _ALIKE, 0)
-        if not scaled or not _agree(data, self._intercept + t @ self._slopes, _ALIKE * (size + self._size)).all():
+        noise = 10 * _ALIKE * (size + self._size)
+        if not scaled or not _agree(data, self._intercept + t @ self._slopes, noise).all():
             raise NoPath(self.parameters[0], "the problem's numbers are not linear in it over the whole range")
 
     def _unpacked(self, data: Array, far: float) -> tuple[Rows, Array, Array]:

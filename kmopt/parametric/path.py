@@ -49,6 +49,7 @@ class Event:
 
 def certified(reduction: Reduction, iterate: Iterate | None, settings: Settings) -> Solution:
     """The iterate if it certifies, and otherwise a solve that starts from it."""
+    iterate = iterate if iterate and iterate.fits(reduction.form) else None
     with reduction.statement.at(reduction.parameters):
         if iterate and (candidate := best_reading(reduction, iterate, settings.tol)).judgement.ok:
             return solution_from(candidate, _SOURCE)
@@ -96,10 +97,10 @@ class Path(ABC):
         warn_unless_certified(solution)
         return solution
 
-    def _solution(self, value: float, settings: Settings) -> Solution:
+    def _solution(self, value: float, settings: Settings, as_limit: bool = True) -> Solution:
         value = self._checked(value)
-        traced = self.lower <= value <= self.upper
-        if np.isfinite(value) and (value or self.lower < 0 < self.upper):
+        traced = self.lower <= value <= self.upper and (as_limit or bool(value))
+        if np.isfinite(value) and (value or not as_limit or self.lower < 0 < self.upper):
             return certified(self._reduced(value), self._iterate(value) if traced else None, settings)
         exact = None
         with suppress(InputError), np.errstate(all="ignore"):  # 1/λ has no value at 0
@@ -120,6 +121,12 @@ class Path(ABC):
         solution = self._at_the_end(exact, parts, beside, settings.tol) if exact else None
         if solution and solution.certificate.ok:
             return solution
+        if exact and same_shape(exact.form, self._base.form) and not exact.form.components:
+            polished = certified(exact, self._iterate(beside), replace(settings, solver=NATIVE))
+            if polished.certificate.ok and np.allclose(
+                polished._found().iterate.u, parts[1], 1e-7, 1e-7 * np.abs(parts[1]).max()
+            ):
+                return polished
         for value in dict.fromkeys(self._stand_in(end, nearness) for nearness in _NEARNESS):
             reduction = self._reduced(value)
             with reduction.statement.at(reduction.parameters):

@@ -34,11 +34,13 @@ class PiecewisePath(Path):
         low, high = sorted(self._value(t) for t in reach)
         self.lower, self.upper = max(low, asked[0]), min(high, asked[1])
         # The first and last groups hold the trail's ends, which are no knots.
-        starts = 1 + np.flatnonzero(np.diff(times) > _TOGETHER * np.maximum(np.abs(times[1:]), family.unit))
+        unit = max(family.unit, abs(family.start[0]) * (times[0] < 0 < times[-1]))
+        starts = 1 + np.flatnonzero(np.diff(times) > _TOGETHER * np.maximum(np.abs(times[1:]), unit))
         groups = [(first, after - 1) for first, after in pairwise(starts.tolist())]
         groups = [(a, b) for a, b in groups if a == b or (trail.pieces(a - 1) != trail.pieces(b)).any()]
         groups = [(a, b) for a, b in groups if a < b or len(trail.vertices[a].pairs)]
         values = family.coordinates(np.array([times[first] for first, _ in groups]))
+        values[np.abs(values) < _TOGETHER * unit * (not family.reciprocal[0])] = 0
         # Where the optimum falls to 0 nothing but 0 certifies, so that knot must not be rounded to the other side.
         for place, vertex, outwards in (
             [(0, 0, -1), (-1, len(times) - 1, 1)] if groups and family.coupling.rows.size else []
@@ -51,8 +53,10 @@ class PiecewisePath(Path):
         self._groups = [groups[k] for k in order]
         self.knots = frozen(np.clip(values[order], *asked))
         self.jumps = frozen(np.array([self._jumps(*group) for group in self._groups], dtype=bool))
-        for group in self._groups[:1] + self._groups[-1:]:
-            family.verify(times[[group[0]]])
+        # The data may bend where the solution does not, so look near each end, or far along an endless one.
+        for end, inner, ray in [(times[0], times[1], trail.rays[0]), (times[-1], times[-2], trail.rays[1])]:
+            if t := end + (-1e-6 if ray is None else 1e4) * (end - inner):
+                family.verify(np.array([t]))
 
     def _value(self, t: float) -> float:
         """The parameter at t, or t at the parameter. A zero is on the side of the start."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 from scipy.optimize import linprog
 from scipy.spatial import ConvexHull, HalfspaceIntersection
@@ -114,7 +115,7 @@ class Region:
 
     def evaluate(self, variable: Any) -> AffineMap:
         """The map of a variable, its name, or an affine expression without parameters."""
-        if not isinstance(variable, str) and (not variable.is_affine() or variable.parameters()):
+        if isinstance(variable, cp.Expression) and (not variable.is_affine() or variable.parameters()):
             raise InputError("Only an affine expression without parameters has an affine map; pass one.")
         return self._affine(lambda reading: reading[variable])
 

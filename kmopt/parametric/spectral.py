@@ -37,7 +37,7 @@ def spectral_powers(base: Reduction, parameter: Any, value: float) -> tuple[int,
     if any(c.cost.any() for c in form.components) or not in_loss.any():
         return None
     powers = set()
-    for factor in (0.5, 0.7, 30.0):
+    for factor in (0.5, 1e-7, 1e7):
         other = reduced_at(base, [parameter], [value * factor]).form
         require_same_matrices(form, other, parameter)
         logs = np.log(ratio(flexibility(other), flexibility(form)) + (flexibility(form) == 0)) / np.log(factor)
@@ -75,6 +75,7 @@ class SpectralPath(Path):
         # What lies outside P and all the eigenvectors stays in the residual for every τ.
         self._squares, self._unseen = self._U**2, len(rows) - Q.shape[1] - len(self._eigenvalues)
         self._rest = (y - matmul(Q, matmul(y, Q)) - matmul(self._U, self._seen)) * bool(self._unseen)
+        self._spanned = np.sum(Q**2, axis=1) > 1 - 1e-12
         self._rest_diagonal = (1 - np.sum(Q**2, axis=1) - self._squares.sum(axis=1)) * bool(self._unseen)
 
     def _decomposed(self, Q: Array) -> tuple[Array, Array]:
@@ -154,13 +155,16 @@ class SpectralPath(Path):
         """The weighted mean squared residual, over (1 − df/n)²."""
         left = self._left(values)
         squares = self._seen**2 @ left**2 + self._rest @ self._rest
-        return _like(values, self._mean(squares) * ratio(len(self._rows), left.sum(axis=0) + self._unseen) ** 2)
+        spare = left.sum(axis=0) + self._unseen
+        return _like(values, self._mean(squares) * (len(self._rows) / np.where(spare > 0, spare, np.nan)) ** 2)
 
     def leave_one_out(self, values: Any) -> Any:
         """The weighted mean squared error of predicting each row from all the others."""
         left = self._left(values)
         residuals = matmul(self._U, left * self._seen[:, None]) + self._rest[:, None]
-        errors = ratio(residuals, matmul(self._squares, left) + self._rest_diagonal[:, None])
+        # A row that alone determines an unpenalised coefficient cannot be predicted from the others.
+        shares = matmul(self._squares, left) + self._rest_diagonal[:, None]
+        errors = residuals / np.where(self._spanned[:, None], np.nan, shares)
         return _like(values, self._mean(np.sum(errors**2, axis=0)))
 
     def _mean(self, squares: Array) -> Array:

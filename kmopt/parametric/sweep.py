@@ -49,7 +49,9 @@ def sweep(
     strategy = _possible(strategy, settings)
     if strategy == "exact" and parameter.size == 1 and len(np.unique(checked)) > 1:
         path = trace(statement, parameter, np.min(checked), np.max(checked), warn=False)
-        solutions: Iterator[Solution] = (path._solution(value.item(), settings) for value in checked)
+        solutions: Iterator[Solution] = (
+            path._solution(value.item(), settings, as_limit=False) for value in checked
+        )
     else:
         solutions = _in_turn(statement, parameter, checked, strategy, settings)
     return list(progress(solutions, "solves", len(checked)))

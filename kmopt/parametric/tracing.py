@@ -54,7 +54,9 @@ def _starts(parameter: Any, lower: float, upper: float) -> Iterator[float]:
     first = next(guess for guess in guesses if guess and lower < guess < upper)
     scaled = [first * factor for factor in (1, 0.03, 30, 1e-3, 1e3, 1e-6, 1e6, 1e-9, 1e9, -1)]
     ends = [end + share * (first - end) for end in (lower, upper) for share in (0.1, 1e-3)]
-    return (value for value in [*scaled, *ends] if value and lower < value < upper)
+    near = [first / _UNROUND * factor for factor in (1 - 1e-4 * _UNROUND, 1 + 1e-4 * _UNROUND)]
+    spread = lower + (upper - lower) * (np.arange(16) + _UNROUND) / 16
+    return (value for value in [first, *near, *scaled[1:], *ends, *spread] if value and lower < value < upper)
 
 
 def _first_path(statement: Statement, parameter: Any, asked: tuple[float, float]) -> Path:

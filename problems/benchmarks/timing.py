@@ -30,7 +30,8 @@ def measure(name, seed):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     seconds, result = timed(workload.run)
     gap = workload.gap(result)
-    lines = []
+    own = [f"`{name}`", f"{seconds:.3g}", f"{gap:.0e}", f"{peak:.2f}"]
+    lines = [] if workload.peers else [" | ".join(["", *own, *[""] * 6]).strip()]
     for peer in workload.peers:
         with warnings.catch_warnings(action="ignore"):
             theirs, answer = min(
@@ -38,6 +39,6 @@ def measure(name, seed):
             )
         ratio = theirs / seconds
         verdict = f"{peer.target:.3g}" + " **missed**" * (ratio < peer.target)
-        cells = [f"`{name}`", f"{seconds:.3g}", f"{gap:.0e}", f"{peak:.2f}", peer.name, f"{theirs:.3g}"]
+        cells = [*own, peer.name, f"{theirs:.3g}"]
         lines.append(" | ".join(["", *cells, f"{peer.gap(answer):.0e}", f"{ratio:.3g}", verdict, ""]).strip())
     return "\n".join(lines)

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR
 
 import kmopt as km
-from kmopt.kernels import Gaussian
+from kmopt.kernels import Gaussian, Spectrum, by_bandwidth, by_feature
 from problems.benchmarks.data import checkerboard, curve, friedman, surface
 
 F, EPSILON, GENERAL = km.formulations, 0.1, ("OSQP", "SCS", "CLARABEL")
@@ -189,6 +189,46 @@ def sweep(strategy, target, seed):
     return Workload(partial(run, strategy), [Peer("cold sweep", target, [partial(run, "cold")], worst)], worst)
 
 
+def mkl(seed):
+    X, y = friedman(400, seed)
+    bank = by_feature(by_bandwidth(Gaussian, [0.02, 0.2, 2]), 10) + by_bandwidth(Gaussian, [0.5, 2, 8])
+    arguments = {"X": X, "y": y, "kernel": bank, "C": 10, "epsilon": EPSILON}
+
+    def dual():
+        problem = F.mkl_dual(**arguments)
+        return problem, problem.objective
+
+    def run(**options):
+        return F.mkl(**arguments).solve(**options)
+
+    simple = Peer(
+        "SimpleMKL's steps", 1, [partial(run, mkl="simplemkl")], lambda solution: solution.certificate.gap
+    )
+    return Workload(
+        run, [general(dual, 30, lambda value: abs(value / run().value - 1), ["SCS", "CLARABEL"]), simple]
+    )
+
+
+def many_kernels(low_rank, seed):
+    X, y = friedman(2_000, seed)
+    bank = by_feature(by_bandwidth(Gaussian, np.geomspace(0.01, 5, low_rank // 10)), 10)
+    bank += by_bandwidth(Gaussian, np.geomspace(0.2, 20, 200 - low_rank))
+    return Workload(lambda: F.mkl(X, y, bank, C=10, epsilon=EPSILON).solve(), [])
+
+
+def spectrum(seed):
+    random = np.random.default_rng(seed)
+    strings = np.array(["".join(random.choice(list("ACGT"), 200)) for _ in range(1_000)])
+    run = partial(Spectrum(3, blended=True), strings)
+
+    def peer():
+        from strkernels import SpectrumStringKernel
+
+        return SpectrumStringKernel(order=3, normalizer=None)(strings, strings)
+
+    return Workload(run, [Peer("strkernels", 1, [peer], lambda K: np.abs(K / run() - 1).max())], lambda K: 0.0)
+
+
 WORKLOADS = {
     "hard": partial(svr, friedman, 2_000, 2, 1000, against_libsvm=30, against_cvxpy=10),
     "by-hand": svr_by_hand,
@@ -209,4 +249,8 @@ WORKLOADS = {
     "sweep-warm": partial(sweep, "warm", 3),
     "sweep-predict": partial(sweep, "predict", 1),
     "sweep-exact": partial(sweep, "exact", 1),
+    "mkl": mkl,
+    "mkl-200": partial(many_kernels, 180),
+    "mkl-200-dense": partial(many_kernels, 0),
+    "spectrum": spectrum,
 }

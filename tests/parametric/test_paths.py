@@ -268,3 +268,35 @@ def test_a_region_is_where_the_solution_is_affine():
         if outside.min() > 0:
             beyond = family()["svr"](C=outside[0], epsilon=outside[1]).solve()
             assert np.abs(coef.intercept + outside @ coef.slopes - beyond.coef).max() > 1e-6
+
+
+def test_the_offset_rests_once_the_tube_holds_all_the_data():
+    path = F.svr([0, 1], [0, 1], Gaussian(0.5), C=1, epsilon=0.1).path("epsilon")
+    assert path.predict([0.5], [10, 1e4]).ravel() == pytest.approx([0.5, 0.5])
+    assert path(np.inf).predict([3]) == pytest.approx([0.5])
+
+
+def test_zero_as_a_knot_and_as_an_ordinary_value():
+    x, t = cp.Variable(2), cp.Parameter()
+    path = km.Problem(cp.Minimize(t * x[0] + x[1]), [x >= 0, x <= 1]).path(t, -2, 2)
+    assert (path.knots.tolist(), path.jumps.tolist()) == ([0], [True])
+    problem = km.Problem(cp.Maximize(x[0] + t * x[1]), [x >= 0, x[0] + 2 * x[1] <= 4, 3 * x[0] + x[1] <= 6])
+    assert [s.value for s in problem.sweep(t, [-1, 0, 1], strategy="exact")] == pytest.approx([2, 2, 2.8])
+
+
+def test_soft_thresholding():
+    x, t = cp.Variable(3), cp.Parameter(nonneg=True)
+    squares = cp.sum_squares(x - [1, 2, -3]) / 2
+    assert km.Problem(cp.Minimize(squares)).solve()[x] == pytest.approx([1, 2, -3])
+    problem = km.Problem(cp.Minimize(squares + t * cp.norm1(x)))
+    assert problem.path(t).knots == pytest.approx([1, 2, 3])
+    assert [s.value for s in problem.sweep(t, [0, 1], strategy="exact")] == pytest.approx([0, 4.5])
+    for clipped in (cp.maximum(t, 1.5) * cp.norm1(x), cp.maximum(t, 0.1) * cp.sum_squares(x + x[0])):
+        with pytest.raises(km.InputError, match="no exact path"):
+            km.Problem(cp.Minimize(squares + clipped)).path(t)
+
+
+def test_a_narrow_feasible_range_is_found():
+    x, t = cp.Variable(2), cp.Parameter(value=10.5)
+    path = km.Problem(cp.Minimize(cp.sum_squares(x)), [x >= 5, x <= [6, 7], cp.sum(x) == t]).path(t)
+    assert [path.lower, *path.knots, path.upper] == pytest.approx([10, 12, 13])

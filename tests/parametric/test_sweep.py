@@ -29,6 +29,7 @@ def test_a_warm_sweep_takes_clearly_fewer_iterations(solver):
 @pytest.mark.parametrize("state", [smoothing_spline, l1_spline])
 def test_a_sweep_factors_and_compiles_once(monkeypatch, state, strategy, form):
     calls = []
+    state(X, Y, KERNEL, lam=1).solve("SCS")  # cvxpy is asked once what the solver can take
 
     def count(owner, name):
         original = getattr(owner, name)

@@ -1,0 +1,168 @@
+"""A kernel on other inputs: some of the columns, rescaled features, or whatever a function makes of the samples."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kmopt.arrays import Array, as_count, as_numbers
+from kmopt.errors import InputError
+from kmopt.kernels.algebra import Composite, Wrapper, operand
+from kmopt.kernels.base import Kernel, Pieces, as_kernel
+from kmopt.kernels.jets import Jet
+from kmopt.kernels.operators import INTEGRAL, Operator
+from kmopt.kernels.samples import Block, as_any, as_given, as_table, chosen, fields, is_frame, is_records
+
+
+class OnInputs(Composite):
+    """k(inner(s), inner(t))."""
+
+    kernel: Kernel
+
+    def _inner(self, X: Array, name: str = "X") -> Array:
+        raise NotImplementedError
+
+    def _check(self, X: Array, name: str) -> None:
+        self.kernel._check(self._inner(X, name), name)
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        return self.kernel._matrix(self._inner(X), self._inner(Y))
+
+    def _diagonal(self, X: Array) -> Array:
+        return self.kernel._diagonal(self._inner(X))
+
+    def _dimension(self, X: Array) -> float:
+        return self.kernel._dimension(self._inner(X))
+
+
+class OnColumns(OnInputs, Wrapper):
+    def __init__(self, kernel: Kernel, columns: Any) -> None:
+        Wrapper.__init__(self, kernel)
+        listed = list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
+        self.columns = tuple(str(c) if isinstance(c, str) else as_count(c, "A column's position") for c in listed)
+        if not self.columns or len(set(self.columns)) < len(self.columns):
+            raise InputError(f"columns is {columns!r}; pass one or more positions or names, each once.")
+        self._named = any(isinstance(column, str) for column in self.columns)
+        self.opaque |= self._named
+        self.smoothness = 0 if self.opaque else kernel.smoothness
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.kernel, self.columns
+
+    def _read(self, X: Any, name: str) -> Array:
+        if self._named and not (is_frame(X) or is_records(X)):
+            raise InputError(f"{self!r} chooses columns by name, so {name} must be a data frame; or use positions.")
+        return as_table(X, name) if self.opaque else Kernel._read(self, X, name)
+
+    def _inner(self, X: Array, name: str = "X") -> Array:
+        present = fields(X) or range(X.shape[1])
+        for column in self.columns:
+            if column not in present if isinstance(column, str) else column >= len(present):
+                have = [key for key in fields(X) if "\0" not in key] or f"{len(present)} columns"
+                raise InputError(f"{name} has no column {column!r} for {self!r}; it has {have}.")
+        if not is_records(X):
+            return X.take(self.columns, axis=1)  # type: ignore[arg-type]
+        return self.kernel._read(chosen(X, [c if isinstance(c, str) else fields(X)[c] for c in self.columns]), name)
+
+    def _within(self, operator: Operator) -> Operator:
+        """A derivative along another column becomes a value."""
+        moves = operator.order == INTEGRAL or operator.axis in self.columns
+        axis = self.columns.index(operator.axis) if operator.axis in self.columns else 0
+        return Operator(self._inner(operator.points), self._inner(operator.upper), operator.order * moves, axis)
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        return Jet(self.kernel._jet(self._within(left), self._within(right)).terms, (left.order, right.order))
+
+    def _integral(self, left: Operator, right: Operator) -> Array:
+        def outside(operator: Operator) -> Array:
+            if operator.order == INTEGRAL:
+                return np.delete(operator.widths, self.columns, axis=1).prod(axis=1)  # type: ignore[call-overload]
+            return np.full(len(operator.points), float(not operator.order or operator.axis in self.columns))
+
+        return self.kernel._integral(self._within(left), self._within(right)) * np.outer(
+            outside(left), outside(right)
+        )
+
+    def __repr__(self) -> str:
+        return f"{operand(self.kernel)}.on({self.columns[0] if len(self.columns) == 1 else list(self.columns)!r})"
+
+
+class Rescaled(OnInputs):
+    """The kernel of (x − centre)/scales."""
+
+    def __init__(self, kernel: Kernel, scales: Any, centre: Any = 0.0) -> None:
+        self._adopt(as_kernel(kernel))
+        self.kernel, self._scales = kernel, as_numbers(scales, "The bandwidths")
+        self._centre = np.broadcast_to(as_numbers(centre, "centre"), self._scales.shape)
+        if self._scales.ndim != 1 or not self._scales.size or (self._scales <= 0).any():
+            raise InputError("The bandwidths must be positive; pass one, or a list with one for each feature.")
+        self.opaque, self.strictly_positive = False, kernel.strictly_positive
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.kernel, Block(self._scales), Block(self._centre)
+
+    def _read(self, X: Any, name: str) -> Array:
+        return Kernel._read(self, X, name)
+
+    def _inner(self, X: Array, name: str = "X") -> Array:
+        if X.shape[1] != len(self._scales):
+            raise InputError(f"{name} has {X.shape[1]} features, but {self!r} has scales for {len(self._scales)}.")
+        scaled = (X - self._centre) / self._scales
+        return self.kernel._read(scaled, name) if self.kernel.opaque else scaled
+
+    def _within(self, operator: Operator) -> Operator:
+        return replace(operator, points=self._inner(operator.points), upper=self._inner(operator.upper))
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        jet, (first, second) = (
+            self.kernel._jet(self._within(left), self._within(right)),
+            self._scales[[left.axis, right.axis]],
+        )
+        return Jet({(i, j): term / first**i / second**j for (i, j), term in jet.terms.items()}, jet.orders)
+
+    def _integral(self, left: Operator, right: Operator) -> Array:
+        volume = self._scales.prod()
+        factor = volume if right.order == INTEGRAL else self._scales[right.axis] ** -right.order
+        return self.kernel._integral(self._within(left), self._within(right)) * (volume * factor)
+
+    def _pieces(self) -> Pieces:
+        pieces, scale = self.kernel._pieces(), float(self._scales[0])
+        return Pieces(pieces.scale * scale, pieces.degree, frozenset(kink * scale for kink in pieces.kinks))
+
+    def _dimension(self, X: Array) -> float:
+        # For derivatives X stands for the whole space by a few points, which a shift must not flatten.
+        return self.kernel._dimension(self._inner(np.vstack([X, self._centre + np.diag(self._scales)])))
+
+
+class Mapped(OnInputs, Wrapper):
+    def __init__(self, kernel: Kernel, function: Callable[[Any], Any]) -> None:
+        Wrapper.__init__(self, kernel)
+        self.function, self.opaque, self.smoothness = as_callable(function, "function"), True, 0
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.kernel, self.function
+
+    def _read(self, X: Any, name: str) -> Array:
+        return as_any(X, name)
+
+    def _inner(self, X: Array, name: str = "X") -> Array:
+        mapped = self.kernel._read(
+            self.function(as_given(X)), what := f"What {name_of(self.function)} makes of {name}"
+        )
+        if len(mapped) != len(X):
+            raise InputError(f"{what} has {len(mapped)} rows for {len(X)} samples; return one for each.")
+        return mapped
+
+    def __repr__(self) -> str:
+        return f"{operand(self.kernel)}.after({name_of(self.function)})"
+
+
+def as_callable(function: Any, name: str) -> Any:
+    if not callable(function):
+        raise InputError(f"{name} is a {type(function).__name__}; pass a function.")
+    return function
+
+
+def name_of(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)

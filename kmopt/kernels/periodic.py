@@ -1,0 +1,42 @@
+"""A kernel of periodic functions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kmopt.arrays import Array, as_scalar
+from kmopt.kernels.jets import Jet, sum_over_features
+from kmopt.kernels.operators import Operator
+from kmopt.kernels.radial import WithBandwidth
+
+
+class Periodic(WithBandwidth):
+    """exp(−Σ sin²(π (s_k − t_k)/period) / b)."""
+
+    smoothness = math.inf
+
+    def __init__(self, bandwidth: float, period: float) -> None:
+        super().__init__(bandwidth)
+        self.period = as_scalar(period, "period")
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.bandwidth, self.period
+
+    def _distances(self, X: Array, Y: Array) -> Array:
+        # The remainder is exact, so timestamps keep their digits.
+        left, right = (np.fmod(Z, self.period).T * (np.pi / self.period) for Z in (X, Y))
+        return np.sum([np.sin(np.subtract.outer(s, t)) ** 2 for s, t in zip(left, right, strict=True)], axis=0)
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        return np.exp(self._distances(X, Y) / -self.bandwidth)
+
+    def _diagonal(self, X: Array) -> Array:
+        return np.ones(len(X))
+
+    def _jet(self, left: Operator, right: Operator) -> Jet:
+        def term(s: Jet, t: Jet) -> Jet:
+            return ((s - t) * (np.pi / self.period)).into(lambda u, order: np.sin(u + order * np.pi / 2)) ** 2
+
+        distances = sum_over_features(term, self._distances(left.points, right.points), left, right)
+        return (distances * (-1 / self.bandwidth)).exp()

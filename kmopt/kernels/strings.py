@@ -1,0 +1,147 @@
+"""Kernels on strings."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from kmopt.arrays import Array, Indices, as_count, as_numbers, as_scalar
+from kmopt.errors import InputError
+from kmopt.kernels.items import ItemKernel
+from kmopt.kernels.samples import Block, cells
+from kmopt.kernels.spectra import diagnose
+
+
+class StringKernel(ItemKernel):
+    _item, _wanted = str, "strings"
+
+
+class Spectrum(StringKernel):
+    """The number of pairs of equal substrings of that `length`; if `blended`, of all lengths up to it."""
+
+    def __init__(self, length: int, blended: bool = False) -> None:
+        self.length, self.blended = as_count(length, "length", least=1), bool(blended)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self.length, True) if self.blended else (self.length,)
+
+    def _counts(self, strings: list[str]) -> Any:
+        """By string and substring. Each longer substring is numbered by its prefix's number and its last letter."""
+        letters, starts = _letters(strings)
+        alphabet, letters = np.unique(letters, return_inverse=True)
+        owners = np.repeat(np.arange(len(strings)), np.diff(starts))
+        places, numbers, blocks = np.arange(len(letters)), np.zeros(len(letters), dtype=np.intp), []
+        for length in range(1, min(self.length, max(map(len, strings)) + 1) + 1):
+            fits = places + length <= starts[owners[places] + 1]
+            places = places[fits]
+            words, numbers = np.unique(
+                numbers[fits] * len(alphabet) + letters[places + length - 1], return_inverse=True
+            )
+            block = sp.csr_array((np.ones(len(places)), (owners[places], numbers)), (len(strings), len(words)))
+            blocks = [*blocks, block] if self.blended else [block]
+        return sp.hstack(blocks, format="csr")
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        counts = self._counts(cells(X) + cells(Y))
+        if 30 * counts.nnz > np.prod(counts.shape):
+            dense = counts.toarray()
+            return dense[: len(X)] @ dense[len(X) :].T
+        return (counts[: len(X)] @ counts[len(X) :].T).toarray()
+
+    def _diagonal(self, X: Array) -> Array:
+        return self._counts(cells(X)).power(2).sum(axis=1)
+
+
+def _letters(strings: list[str]) -> tuple[Indices, Indices]:
+    """All the code points, and where each string starts."""
+    letters = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), dtype="<u4").astype(np.intp)
+    return letters, np.cumsum([0, *map(len, strings)])
+
+
+class Aligned(StringKernel):
+    """A kernel that takes a table of prefixes for each pair."""
+
+    def _pairs(self, strings: list[str], first: Indices, second: Indices) -> Array:
+        raise NotImplementedError
+
+    def _matrix(self, X: Array, Y: Array) -> Array:
+        left, right = cells(X), cells(Y)
+        if left != right:
+            first, second = np.indices((len(X), len(Y))).reshape(2, -1)
+            return self._pairs(left + right, first, len(X) + second).reshape(len(X), len(Y))
+        matrix, (first, second) = np.empty((len(X), len(X))), np.triu_indices(len(X))
+        matrix[first, second] = matrix[second, first] = self._pairs(left, first, second)
+        return matrix
+
+    def _diagonal(self, X: Array) -> Array:
+        return self._pairs(cells(X), np.arange(len(X)), np.arange(len(X)))
+
+
+class Subsequence(Aligned):
+    """The sum, over pairs of equal subsequences of that `length`, of `decay` to the power of their two spans."""
+
+    def __init__(self, length: int, decay: float = 0.5) -> None:
+        self.length, self.decay = as_count(length, "length", least=1), as_scalar(decay, "decay")
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.length, self.decay
+
+    def _pairs(self, strings: list[str], first: Indices, second: Indices) -> Array:
+        from kmopt.kernels import alignments
+
+        length = min(self.length, max(map(len, strings)) + 1)
+        return alignments.subsequences(*_letters(strings), first, second, length, self.decay)
+
+
+class LocalAlignment(Aligned):
+    """The sum of exp(beta · score) over all local alignments, the empty one included.
+
+    Two letters score `match` or `mismatch`, or their entry in `scores`, whose rows follow `alphabet`.
+    A gap of g letters costs opening + (g − 1) · extension.
+    """
+
+    def __init__(
+        self,
+        beta: float = 0.5,
+        opening: float = 3.0,
+        extension: float = 1.0,
+        match: float = 1.0,
+        mismatch: float = -1.0,
+        alphabet: str | None = None,
+        scores: Any = None,
+    ) -> None:
+        self.beta = as_scalar(beta, "beta")
+        self.opening, self.extension = (
+            as_scalar(opening, "opening", zero=True),
+            as_scalar(extension, "extension", zero=True),
+        )
+        self.match, self.mismatch = as_numbers([match, mismatch], "match and mismatch").tolist()
+        self.alphabet, self._scores = alphabet, None if scores is None else Block(scores, "scores")
+        size = len(set(alphabet or ""))
+        if (alphabet or scores is not None) and (np.shape(scores) != (size, size) or size < len(alphabet or "")):
+            raise InputError("scores needs an alphabet of distinct letters, and a row and a column for each.")
+        table = [[match, mismatch], [mismatch, match]] if scores is None else scores
+        self.proven_positive = diagnose(np.exp(self.beta * np.array(table)), None).kind == "positive"
+
+    def _arguments(self) -> tuple[Any, ...]:
+        given = self.beta, self.opening, self.extension, self.match, self.mismatch
+        return given if self._scores is None else (*given, self.alphabet, self._scores)
+
+    def _check(self, X: Array, name: str) -> None:
+        super()._check(X, name)
+        for row, string in enumerate(cells(X) if self.alphabet else ()):
+            for letter in set(string) - set(self.alphabet or ""):
+                raise InputError(f"Row {row} of {name} holds {letter!r}, which is not in the alphabet; add it.")
+
+    def _pairs(self, strings: list[str], first: Indices, second: Indices) -> Array:
+        from kmopt.kernels import alignments
+
+        letters, starts = _letters(strings)
+        present, letters = np.unique(letters, return_inverse=True)
+        if self._scores is None:
+            scores = np.where(np.eye(len(present)), self.match, self.mismatch)
+        else:
+            rows = np.array([(self.alphabet or "").index(chr(code)) for code in present], dtype=np.intp)
+            scores = self._scores.array[np.ix_(rows, rows)]
+        gaps = np.exp(-self.beta * np.array([self.opening, self.extension]))
+        return alignments.local(letters, starts, first, second, np.exp(self.beta * scores), *gaps)

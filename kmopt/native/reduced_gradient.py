@@ -1,0 +1,58 @@
+"""SimpleMKL: reduced-gradient steps on the kernel weights, each with a line search."""
+
+import numpy as np
+
+from kmopt.arrays import Array, ratio
+from kmopt.native.kernel_weights import Fit
+from kmopt.native.watch import Watch
+
+_STEPS, _SEARCHES = 3_000, 12
+
+
+def by_reduced_gradient(fit: Fit, watch: Watch) -> Fit:
+    for _ in range(_STEPS):
+        fit.report(watch)
+        if fit.gap <= watch.reduced_gradient * abs(fit.value) or (moved := _step(fit, watch)) is fit:
+            break
+        fit = moved
+    return fit
+
+
+def _step(fit: Fit, watch: Watch) -> Fit:
+    """Follow the direction to the simplex's edge, and along it, while J falls; then search the last stretch."""
+    d = fit.shares[fit.shared]
+    direction = fit.merits - fit.merits[pivot := int(d.argmax())]
+    while True:
+        direction[(d == 0) & (direction < 0)] = 0
+        direction[pivot] -= direction.sum()
+        if fit.merits @ direction <= 0 or not (direction < 0).any():
+            return fit
+        rooms = np.where(direction < 0, ratio(d, -direction), np.inf)
+        end = np.where(rooms == rooms.min(), 0, np.maximum(d + rooms.min() * direction, 0))
+        far = _at(fit, end, watch)
+        if not far.status.startswith("optimal"):
+            return fit
+        if far.merits @ direction < 0:
+            return _search(fit, far, direction, watch)
+        fit, d, pivot = far, end, int(end.argmax()) if not end[pivot] else pivot
+
+
+def _at(fit: Fit, d: Array, watch: Watch) -> Fit:
+    shares = fit.shares.copy()
+    shares[fit.shared] = d / d.sum()
+    return fit.at(shares, watch)
+
+
+def _search(near: Fit, far: Fit, direction: Array, watch: Watch) -> Fit:
+    """J is convex, and its slope is −merits · direction; false position finds where that is nearly 0."""
+    first = near.merits @ direction
+    for _ in range(_SEARCHES):
+        falling, rising = near.merits @ direction, -far.merits @ direction
+        share = np.clip(falling / (falling + rising), 0.02, 0.98)
+        middle = _at(near, ((1 - share) * near.shares + share * far.shares)[near.shared], watch)
+        if not middle.status.startswith("optimal"):
+            break
+        if abs(slope := middle.merits @ direction) < 0.2 * first:
+            return middle
+        near, far = (middle, far) if slope > 0 else (near, middle)
+    return near

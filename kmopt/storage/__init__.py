@@ -1,0 +1,1 @@
+"""Solutions in files. docs/saving.md describes the format."""

@@ -1,0 +1,138 @@
+"""What is kept of a solution's point: its fitted functions and values, without the statement."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import Array, Indices
+from kmopt.errors import InputError
+from kmopt.functions.algebra import Combination, KernelFunction
+from kmopt.functions.functionals import Functionals
+from kmopt.functions.known import KnownFunction
+from kmopt.functions.unknown import Unknown
+from kmopt.functions.unpenalised import Unpenalised
+from kmopt.reading import Reading, plain, scores
+from kmopt.storage.values import added
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """It is read as a `Reading` is, by names."""
+
+    fitted: Combination | list[Combination] | None
+    named: dict[str, Any]
+    expansion: tuple[Array, Array] | None
+    """`coef` and `offset`, if the model has one of each."""
+
+    @classmethod
+    def of(cls, reading: Reading, multipliers: Mapping[str, Any]) -> "Snapshot":
+        statement, named, expansion = reading.statement, dict(multipliers), None
+        for function in statement.functions:
+            added(named, function.name, reading[function])
+        for leaf in [*statement.variables, *statement.parameters]:
+            added(named, leaf.name(), reading[leaf])
+        with suppress(InputError):
+            expansion = reading.coef, reading.offset
+        return cls(None if statement.model is None else reading.model, named, expansion)
+
+    def predict(self, X: Any) -> Array:
+        if self.fitted is None:
+            raise InputError(
+                "The saved problem had no model; ask for one function by its name, as in solution['f']."
+            )
+        return scores(self.fitted, X)
+
+    def _single(self) -> tuple[Array, Array]:
+        if self.expansion is None:
+            raise InputError("The saved model is not one function; ask each for its own, as in solution['f'].coef.")
+        return self.expansion
+
+    @property
+    def coef(self) -> Array:
+        return self._single()[0]
+
+    @property
+    def offset(self) -> Array:
+        return self._single()[1]
+
+    @property
+    def support(self) -> Indices:
+        return np.flatnonzero(self.coef)
+
+    def __getitem__(self, key: Any) -> Any:
+        name = key.name if isinstance(key, Unknown) else key.name() if isinstance(key, cp.Variable) else key
+        if not isinstance(name, str) or name not in self.named or (name is not key and f"{name}#2" in self.named):
+            raise InputError(f"A loaded solution knows no {key!r}; pass one of the names {', '.join(self.named)}.")
+        return plain(value) if isinstance(value := self.named[name], np.ndarray) else value
+
+    @property
+    def functions(self) -> list[KnownFunction]:
+        members = self.fitted if isinstance(self.fitted, list) else [self.fitted] if self.fitted else []
+        found = [*self.named.values(), *(part for member in members for part in member.weights)]
+        return list(dict.fromkeys(item for item in found if isinstance(item, KnownFunction)))
+
+    def probes(self) -> list[Array]:
+        """A few values of each function, by which loading recognises the user's code."""
+        return [function.apply(function.functionals.take(slice(4))) for function in self.functions]
+
+    def as_data(self) -> dict[str, Any]:
+        numbers: dict[KernelFunction, int] = {function: number for number, function in enumerate(self.functions)}
+
+        def member(model: Combination) -> dict[str, Any]:
+            return {
+                "weights": [(numbers[f], weight) for f, weight in model.weights.items()],
+                "constant": model.constant,
+            }
+
+        fitted = self.fitted
+        return {
+            "functions": [_function_data(function) for function in self.functions],
+            "model": [*map(member, fitted)] if isinstance(fitted, list) else fitted and member(fitted),
+            "function_names": {name: numbers[f] for name, f in self.named.items() if isinstance(f, KnownFunction)},
+            "values": {name: value for name, value in self.named.items() if not isinstance(value, KnownFunction)},
+            "expansion": self.expansion,
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "Snapshot":
+        functions, model = [_function(entry) for entry in data["functions"]], data["model"]
+
+        def member(entry: Mapping[str, Any]) -> Combination:
+            return Combination(
+                {functions[number]: weight for number, weight in entry["weights"]}, entry["constant"]
+            )
+
+        named = {name: functions[number] for name, number in data["function_names"].items()} | data["values"]
+        return cls(
+            [*map(member, model)] if isinstance(model, tuple) else model and member(model), named, data["expansion"]
+        )
+
+
+def _function_data(function: KnownFunction) -> dict[str, Any]:
+    part = function.unpenalised
+    return {
+        "kernel": function.kernel,
+        "functionals": {key: getattr(function.functionals, key) for key in ("points", "upper", "orders", "axes")},
+        "terms": function.terms,
+        "coef": function.coef,
+        "unpenalised": part and {key: getattr(part, key) for key in ("degree", "basis", "centre", "scale")},
+        "weights": function.unpenalised_weights,
+    }
+
+
+def _function(data: Mapping[str, Any]) -> KnownFunction:
+    functionals, part = (
+        Functionals(**data["functionals"]),
+        data["unpenalised"] and Unpenalised(**data["unpenalised"]),
+    )
+    if not len(functionals) == len(data["terms"]) == len(data["coef"]):
+        raise ValueError("a function's arrays differ in length")
+    if functionals.only_values:
+        functionals = replace(functionals, upper=functionals.points)
+    return KnownFunction.fitted(data["kernel"], functionals, data["terms"], part, data["weights"]).reporting(
+        data["coef"]
+    )

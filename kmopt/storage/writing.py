@@ -1,0 +1,20 @@
+"""A solution's parts into a file."""
+
+from dataclasses import asdict
+from typing import Any
+
+from kmopt.certify.certificate import Certificate
+from kmopt.storage import archive
+from kmopt.storage.snapshot import Snapshot
+from kmopt.storage.values import Encoder
+
+
+def save(path: Any, summary: dict[str, Any], certificate: Certificate, snapshot: Snapshot) -> None:
+    encode, verdict = Encoder(), asdict(certificate)
+    verdict["conditions"] = verdict.pop("_conditions")
+    content = {"summary": encode(summary), "certificate": encode(verdict), "point": encode(snapshot.as_data())}
+    code = {
+        "user_functions": list(encode.functions),
+        "probes": encode(snapshot.probes() if encode.functions else None),
+    }
+    archive.write(path, content | code, encode.arrays)
