@@ -16,7 +16,7 @@ from kmopt.storage.values import decoded
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SavedSolution(Solution):
-    """It has no statement, so its keys are names: those of functions, variables and parameters, and "constraints[0]"."""
+    """Its keys are names: those of functions, variables and parameters, or such as "constraints[0]"."""
 
     columns: tuple[str, ...] | None
     _parameters: dict[str, Any]
@@ -47,8 +47,8 @@ class SavedSolution(Solution):
 def load(path: Any, functions: Any = None) -> Solution:
     """Read what `Solution.save` wrote. It runs no code from the file, and reports the certificate as it was saved.
 
-    `functions` supplies the user's own code that a kernel or a basis held: one function, or a mapping from the names
-    that the error lists.
+    `functions` supplies the user's own code that a kernel or a basis held: one function, or a mapping from the
+    names that the error lists.
     """
     manifest, arrays = archive.read(path)
     try:

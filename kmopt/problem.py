@@ -7,6 +7,7 @@ from typing import Any
 import cvxpy as cp
 
 from kmopt import refinement, routes
+from kmopt.errors import InputError
 from kmopt.explaining.explanation import Explanation, explain
 from kmopt.forms.exports import export_dual, export_primal
 from kmopt.forms.reduction import Reduction
@@ -189,3 +190,10 @@ class Problem:
             "constraints": self.constraints,
         }
         return f"<kmopt.Problem: {', '.join(f'{len(items)} {name}' for name, items in counts.items())}>"
+
+
+def as_problem(stated: Any) -> Problem:
+    """What a user's function returned."""
+    if not isinstance(stated, Problem):
+        raise InputError(f"state returned a {type(stated).__name__}; make it return a km.Problem.")
+    return stated

@@ -2,13 +2,16 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from kmopt.arrays import Array, Indices
 from kmopt.certify.certificate import Certificate
+from kmopt.display import html_table
 from kmopt.errors import InputError, KmoptError, NotCertifiedWarning
 from kmopt.forms.form import Iterate
 from kmopt.forms.point import Point
@@ -115,6 +118,27 @@ class Solution:
             statement.labels[constraint.id]: self[constraint] for constraint in statement.stated_constraints
         }
         return Snapshot.of(self._reading(), multipliers)
+
+    def to_frame(self) -> Any:
+        """A row for each entry of each function's `coef` and `offset`, and of each variable."""
+        return self._snapshot().to_frame()
+
+    def __deepcopy__(self, memo: Any) -> "Solution":
+        return self  # it is immutable, and cvxpy would give copied variables new identities
+
+    def _summary(self) -> list[tuple[str, str]]:
+        rows = [
+            ("status", self.status),
+            ("value", f"{self.value:.10g}"),
+            ("solver", f"{self.solver} on the {self.form}, {self.iterations} iterations"),
+        ]
+        with suppress(KmoptError):  # there may be no point, or no single expansion
+            rows.append(("support", f"{len(self.support)} of {len(self.coef)} coefficients"))
+        return rows
+
+    def _repr_html_(self) -> str:
+        scalars = [(name, f"{value:g}") for name, value in self.parameters.items() if not np.ndim(value)]
+        return html_table([], self._summary() + scalars, "Solution") + self.certificate._repr_html_()
 
     def __repr__(self) -> str:
         return (

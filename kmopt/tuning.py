@@ -19,7 +19,7 @@ from kmopt.extras import optional
 from kmopt.forms.reduction import Reduction
 from kmopt.parametric.arguments import admissible, parameter_of
 from kmopt.parametric.tracing import trace
-from kmopt.problem import Problem
+from kmopt.problem import Problem, as_problem
 from kmopt.progress import progress
 from kmopt.settings import Settings
 from kmopt.solution import Solution, warn_unless_certified
@@ -35,7 +35,7 @@ def sweep(state: Callable[[Any], Problem], values: Iterable[Any], **solve_argume
     """
     solutions: list[Solution] = []
     for value in progress(list(values), "solves"):
-        problem = _problem(state(value))
+        problem = as_problem(state(value))
         start = solutions[-1] if solutions and _fits(solutions[-1], Reduction(problem._statement)) else True
         arguments: dict[str, Any] = {"warm_start": start} | solve_arguments
         solutions.append(problem.solve(**arguments))
@@ -44,12 +44,6 @@ def sweep(state: Callable[[Any], Problem], values: Iterable[Any], **solve_argume
 
 def _fits(solution: Solution, reduction: Reduction) -> bool:
     return solution._answer is not None and solution._answer.iterate.fits(reduction.form)
-
-
-def _problem(stated: Any) -> Problem:
-    if not isinstance(stated, Problem):
-        raise InputError(f"state returned a {type(stated).__name__}; make it return a km.Problem.")
-    return stated
 
 
 def _assign(problem: Problem, name: str, value: Any) -> None:
@@ -100,7 +94,7 @@ class _Plan:
     tol: float
 
     def stated(self, X: Any, y: Any, choice: Mapping[str, Any]) -> Problem:
-        problem = _problem(self.state(X, y, **{name: choice[name] for name in self.keywords & choice.keys()}))
+        problem = as_problem(self.state(X, y, **{name: choice[name] for name in self.keywords & choice.keys()}))
         for name, value in choice.items():
             if name not in self.keywords:
                 _assign(problem, name, value)

@@ -1,7 +1,7 @@
 """Spreading two labels over a graph: which side does each member of Zachary's karate club take?
 
 Statement: minimise Σ over the edges of (f(u) − f(v))², with f = ±1 at the two leaders.
-Assumptions: the graph that networkx ships, without its weights. That sum is ‖f‖² for the Laplacian's pseudo-inverse.
+Assumptions: the graph that networkx ships, without its weights. That sum is ‖f‖² for the kernel L⁺.
 Known result: f is harmonic at all the other nodes, which one linear system gives.
 Source: the data are from W. W. Zachary (1977), Journal of Anthropological Research 33.
 """
@@ -29,6 +29,4 @@ def run():
 if __name__ == "__main__":
     solution = build().solve()
     joined = [CLUB.nodes[node]["club"] == "Mr. Hi" for node in CLUB]
-    print(
-        f"{solution.status}; {np.sum((solution.predict(list(CLUB)) > 0) == joined)} of 34 members on their real side"
-    )
+    print(f"{solution.status}; {np.sum((solution.predict(list(CLUB)) > 0) == joined)} of 34 on their real side")

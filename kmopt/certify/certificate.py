@@ -1,9 +1,14 @@
 """The verdict on a point, as data that also prints well."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from textwrap import fill
 from types import MappingProxyType
+from typing import Any
+
+from kmopt.arrays import Array, Mask
+from kmopt.display import html_table
+from kmopt.forms.rows import Rows
 
 FEASIBILITY = "primal feasibility"
 DUAL_FEASIBILITY = "dual feasibility"
@@ -24,6 +29,21 @@ class Condition:
     def ok(self) -> bool:
         return bool(self.residual <= self.tolerance)
 
+    @property
+    def culprits(self) -> str:
+        rows = f"worst rows {', '.join(map(str, self.worst))} " if self.worst else ""
+        return "" if self.ok else (rows + f"in {self.where}" * bool(self.where)).strip()
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The rows of the criterion's largest term: each one's s − centre and α, and whether that pair is at fault."""
+
+    rows: Rows
+    errors: Array
+    alpha: Array
+    violating: Mask
+
 
 @dataclass(frozen=True)
 class Certificate:
@@ -39,6 +59,7 @@ class Certificate:
     """The part of the absolute gap that the rounding of the data explains, and that `gap` leaves out."""
     distance: float | None = None
     """A bound on ‖f − f*‖, where the objective holds the squared norm of each function."""
+    _pairs: Pairs | None = field(default=None, compare=False)
 
     @property
     def conditions(self) -> Mapping[str, Condition]:
@@ -57,9 +78,31 @@ class Certificate:
     def with_hints(self, *hints: str) -> "Certificate":
         return replace(self, hints=(*hints, *self.hints))
 
+    @property
+    def _verdict(self) -> str:
+        return f"Certificate: {'optimal' if self.ok else 'NOT certified'} at tol {self.conditions[GAP].tolerance:g}"
+
+    def to_frame(self) -> Any:
+        """A row for each condition."""
+        import pandas as pd
+
+        rows = {name: {**vars(condition), "ok": condition.ok} for name, condition in self.conditions.items()}
+        return pd.DataFrame(rows.values(), pd.Index(rows, name="condition"))
+
+    def _repr_html_(self) -> str:
+        rows = [
+            ("primal value", f"{self.primal_value:.10g}", "", ""),
+            ("dual value", f"{self.dual_value:.10g}", "", ""),
+        ]
+        rows += [
+            (name, f"{c.residual:.1e}", "ok" if c.ok else "FAILS", c.culprits)
+            for name, c in self.conditions.items()
+        ]
+        return html_table([], rows, self._verdict, self.hints)
+
     def __repr__(self) -> str:
         lines = [
-            f"Certificate: {'optimal' if self.ok else 'NOT certified'} at tol {self.conditions[GAP].tolerance:g}",
+            self._verdict,
             f"  primal value  {self.primal_value:.10g}",
             f"  dual value    {self.dual_value:.10g}",
             f"  allowance     {self.allowance:.1e} for the data's rounding",
@@ -68,10 +111,6 @@ class Certificate:
             lines.append(f"  distance      {self.distance:.1e} at most from the optimal f, in its norm")
         for name, condition in self.conditions.items():
             line = f"  {name:<25}{condition.residual:8.1e}  {'ok' if condition.ok else 'FAILS'}"
-            if not condition.ok and condition.worst:
-                line += f"  worst rows {', '.join(map(str, condition.worst))}"
-            if not condition.ok and condition.where:
-                line += f" in {condition.where}"
-            lines.append(line)
+            lines.append(f"{line}  {condition.culprits}".rstrip())
         lines += [fill(hint, 100, initial_indent="  hint: ", subsequent_indent=" " * 8) for hint in self.hints]
         return "\n".join(lines)

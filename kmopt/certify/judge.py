@@ -9,7 +9,7 @@ from kmopt.arrays import EPS, Array, ratio
 from kmopt.certify import hints
 from kmopt.certify.allowance import allowance
 from kmopt.certify.bound import Bound, lower_bound
-from kmopt.certify.certificate import DUAL_FEASIBILITY, FEASIBILITY, GAP, Certificate, Condition
+from kmopt.certify.certificate import DUAL_FEASIBILITY, FEASIBILITY, GAP, Certificate, Condition, Pairs
 from kmopt.certify.feasibility import feasibility
 from kmopt.certify.shares import Shares
 from kmopt.forms.form import Role
@@ -136,7 +136,25 @@ class Judgement:
             tuple(notes),
             self.allowance,
             distance,
+            self._pairs(),
         )
+
+    @np.errstate(all="ignore")
+    def _pairs(self) -> Pairs | None:
+        (s, known), form = self._rows, self.reduction.form
+        blocks = form.row_blocks[: len(s)]
+        if not known.any():
+            return None
+        # Of two terms of one size, a loss says more than the penalty on its coefficients.
+        weights = known * np.where(np.isin(np.arange(len(s)), form.own), 0.99, 1)
+        chosen = np.flatnonzero(known & (blocks == np.bincount(blocks, weights).argmax()))
+        rows, alpha, s = self.reduction.pairing.rows.take(chosen), self.multipliers.given[chosen], s[chosen]
+        faults = np.zeros(len(s), dtype=bool)
+        if not self.ok:
+            faults = rows.gaps(s, rows.clip(alpha)) > self.tol * self.scale / len(s)
+            faults |= rows.violation(s) > self.tol * np.abs(s).max()
+            faults |= np.abs(rows.clip(alpha) - alpha) > self.tol * np.abs(alpha).max()
+        return Pairs(rows, s - rows.centre, alpha, faults)
 
     def _caveats(self, coefs: list[Array], distance: float | None) -> list[str]:
         budget = None if self.multipliers.nearby else self.tol * self.scale

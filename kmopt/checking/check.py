@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from kmopt import refinement
 from kmopt.certify.certificate import Certificate
@@ -16,6 +17,7 @@ from kmopt.checking.trial import Trial
 from kmopt.errors import InputError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
+from kmopt.loading import SavedSolution
 from kmopt.problem import Problem
 from kmopt.settings import Settings, check_tolerance
 from kmopt.solution import Solution
@@ -62,7 +64,7 @@ def check(
     if solution is not None and not isinstance(solution, Solution):
         raise InputError(f"solution is a {type(solution).__name__}; pass a Solution, or coefficients as coef=.")
 
-    with statement.at(solution._parameter_values if solution else {}):
+    with statement.at(_parameters_of(solution, statement) if solution else {}):
         if isinstance(dual, cp.Problem | Problem):
             if given or solution:
                 primal = check(problem, solution, coef=coef, offset=offset, centers=centers, values=values, tol=tol)
@@ -82,11 +84,18 @@ def check(
         return _judged(reduction, claim, point, tol)
 
 
+def _parameters_of(solution: Solution, statement: Statement) -> Mapping[int, Any]:
+    if not isinstance(solution, SavedSolution):
+        return solution._parameter_values
+    saved = {(name, np.shape(value)): np.asarray(value) for name, value in solution.parameters.items()}
+    return {p.id: saved[p.name(), p.shape] for p in statement.parameters if (p.name(), p.shape) in saved}
+
+
 def _by_its_own_multipliers(statement: Statement, solution: Solution, tol: float) -> Certificate | None:
     """The certificate, if the solution is of this very problem and needs no help."""
     answer, own = solution._answer, solution._statement
     if answer is None:
-        return solution.certificate
+        return None if isinstance(solution, SavedSolution) else solution.certificate
     if own.stated_objective is not statement.stated_objective or own.labels.keys() != statement.labels.keys():
         return None
     reduction = Reduction(own)
@@ -120,17 +129,14 @@ def _judged(reduction: Reduction, claim: Claim, dual: DualPoint | None, tol: flo
 
 def _claim_of(solution: Solution, statement: Statement) -> Claim:
     """A solution's point, with another problem's functions and variables matched in order of creation."""
-    point, source, claim = solution._found().point, solution._statement, Claim()
-    if len(source.functions) != len(statement.functions):
+    snapshot, claim, mine = solution._snapshot(), Claim(), statement.plain_variables
+    if len(snapshot.functions) != len(statement.functions):
         raise InputError("solution belongs to a problem with other functions; pass its coef= instead.")
-    for function, twin in zip(statement.functions, source.functions, strict=True):
-        add_function(claim, statement, function, point.functions[twin], None, "solution")
-    mine, theirs = (
-        [v for v in s.variables if not any(v is getattr(f, "coef", None) for f in s.functions)]
-        for s in (statement, source)
-    )
-    if [v.shape for v in mine] == [v.shape for v in theirs]:
-        claim.variables |= {v.id: point.variables[w.id] for v, w in zip(mine, theirs, strict=True)}
+    for function, fit in zip(statement.functions, snapshot.functions.values(), strict=True):
+        add_function(claim, statement, function, fit, None, "solution")
+    theirs = [np.asarray(value) for value in snapshot.variables.values()]
+    if [v.shape for v in mine] == [value.shape for value in theirs]:
+        claim.variables |= {v.id: value for v, value in zip(mine, theirs, strict=True)}
     elif not statement.functions:
         raise InputError("solution belongs to a problem with other variables; pass values= instead.")
     return claim

@@ -6,16 +6,38 @@ from typing import Any
 
 from kmopt import kernels
 from kmopt.errors import InputError
+from kmopt.kernels.base import as_kernel
 
-KERNELS = {name: getattr(kernels, name) for name in kernels.__all__ if name not in ("Kernel", "Precomputed")}
-_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
+_ON_NUMBERS = [
+    *(
+        "ChiSquared",
+        "Correlation",
+        "Cosine",
+        "Cubic",
+        "Gaussian",
+        "Hellinger",
+        "Intersection",
+        "Laplacian",
+        "Linear",
+    ),
+    *("LocalGaussian", "Matern", "Periodic", "Polynomial", "Rational", "Tanh", "ThinPlate"),
+]
+KERNELS = {name: getattr(kernels, name) for name in _ON_NUMBERS}
+_METHODS = ("exp", "on", "polynomial", "unit_diagonal")
+_OPERATORS = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+}
 
 
-def parse_kernels(text: str) -> list[kernels.Kernel]:
-    """The kernels in text such as "2 * Gaussian(0.5) + Linear()", or a list of such."""
+def parse_kernels(text: str, columns: list[str]) -> list[kernels.Kernel]:
+    """The kernels in text such as "2 * Gaussian(0.5) + Linear().on('age')", or a list of such."""
     try:
-        tree = ast.parse(text.strip(), mode="eval").body
-        found = [_value(node) for node in (tree.elts if isinstance(tree, ast.List | ast.Tuple) else [tree])]
+        found = _value(ast.parse(text.strip(), mode="eval").body, [column.casefold() for column in columns])
+        found = found if isinstance(found, list) else [found]
         if not found or not all(isinstance(kernel, kernels.Kernel) for kernel in found):
             raise ValueError("it is not a kernel")
     except InputError:
@@ -28,18 +50,29 @@ def parse_kernels(text: str) -> list[kernels.Kernel]:
     return found
 
 
-def _value(node: ast.expr) -> Any:
+def _value(node: ast.expr, columns: list[str]) -> Any:
+    def inner(part: ast.expr) -> Any:
+        return _value(part, columns)
+
     match node:
         case ast.Constant(value=int() | float() as number):
             return float(number)
+        case ast.Constant(value=str() as name):
+            if name.casefold() not in columns:
+                raise ValueError(f"{name!r} is none of the features {columns}")
+            return float(columns.index(name.casefold()))
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [*map(inner, items)]
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return -_value(operand)
+            return -inner(operand)
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-            return _OPERATORS[type(op)](_value(left), _value(right))
+            return _OPERATORS[type(op)](inner(left), inner(right))
         case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords) if name in KERNELS:
             return KERNELS[name](
-                *map(_value, args), **{str(keyword.arg): _value(keyword.value) for keyword in keywords}
+                *map(inner, args), **{str(keyword.arg): inner(keyword.value) for keyword in keywords}
             )
+        case ast.Call(func=ast.Attribute(value=owner, attr=name), args=args, keywords=[]) if name in _METHODS:
+            return getattr(as_kernel(inner(owner), f"What comes before .{name}"), name)(*map(inner, args))
         case ast.Name(id=name) if name in KERNELS:
             return KERNELS[name]()
     raise ValueError(f"{ast.unparse(node)[:40]} is not allowed")

@@ -3,7 +3,9 @@
 import argparse
 import inspect
 import runpy
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kmopt import formulations
 from kmopt.cli.expressions import parse_kernels, parse_settings
@@ -13,35 +15,42 @@ from kmopt.problem import Problem
 
 CRITERIA = {name: getattr(formulations, name) for name in formulations.__all__ if not name.endswith("_dual")}
 _NOT_SETTABLE = ("X", "y", "kernel", "basis", "weights")
-_TABLE_OPTIONS = ("table", "target", "features", "weights", "kernel")
+_TABLE_OPTIONS = ("table", "target", "positive", "features", "weights", "kernel", "standardize")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("criterion", help=f"a problem file (.py), or one of: {', '.join(CRITERIA)}")
-    parser.add_argument("table", nargs="?", type=Path, help="a CSV file with a header, for a named criterion")
-    parser.add_argument("--target", metavar="COLUMN", help="the column to fit")
-    parser.add_argument("--features", metavar="A,B", help="the input columns (default: all the others)")
-    parser.add_argument("--weights", metavar="COLUMN", help="a column of sample weights")
-    parser.add_argument("--kernel", action="append", help='such as "Gaussian(50) + Linear()"; repeat it for mkl')
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="NAME=VALUE", help="a hyper-parameter, or degree"
-    )
-    table = parser.add_argument_group("reading the table")
-    table.add_argument("--separator", help="between cells (default: judged from the header)")
-    table.add_argument(
-        "--decimal", choices=[".", ","], default=".", metavar="MARK", help="the decimal mark, . or ,"
-    )
-    table.add_argument("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16 (default: UTF-8)")
-    table.add_argument("--skip-rows", type=int, default=0, metavar="N", help="lines above the header")
+@dataclass(frozen=True)
+class Job:
+    """A problem file gives only the problem."""
+
+    problem: Problem
+    X: Any = None
+    y: Any = None
+    columns: list[str] | None = None
+    target: str | None = None
 
 
 def dialect_of(arguments: argparse.Namespace) -> Dialect:
-    return Dialect(arguments.separator, arguments.decimal, arguments.encoding, arguments.skip_rows)
+    return Dialect(arguments.separator, arguments.decimal, arguments.encoding, arguments.skip_rows, arguments.sheet)
 
 
-def problem_of(arguments: argparse.Namespace) -> Problem:
+def settable(criterion: str) -> list[str]:
+    return [key for key in inspect.signature(CRITERIA[criterion]).parameters if key not in _NOT_SETTABLE]
+
+
+def moving(arguments: argparse.Namespace, names: list[str]) -> str:
+    """The parameter of a path."""
+    usual = [arguments.parameter] if arguments.parameter else names if len(names) == 1 else ["C", "lam"]
+    for name in usual:
+        if name in names:
+            return name
+    raise InputError(
+        f"Choose the path's --parameter among the problem's own, which are {', '.join(names) or 'none'}."
+    )
+
+
+def job_of(arguments: argparse.Namespace) -> Job:
     if arguments.criterion.endswith(".py"):
-        return _from_file(arguments)
+        return Job(_from_file(arguments))
     name = arguments.criterion.replace("-", "_").lower()
     if name not in CRITERIA:
         raise InputError(
@@ -50,38 +59,46 @@ def problem_of(arguments: argparse.Namespace) -> Problem:
     return _from_table(name, arguments)
 
 
-def _from_table(name: str, arguments: argparse.Namespace) -> Problem:
+def _settings(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those of --set, once nothing that the criterion needs is missing."""
     accepted = inspect.signature(CRITERIA[name]).parameters
-    settings: dict[str, object] = {**parse_settings(arguments.set)}
-    settable = [key for key in accepted if key not in _NOT_SETTABLE]
-    for key in settings.keys() - settable:
-        raise InputError(f"{name} has no hyper-parameter {key!r}; --set takes {', '.join(settable)}.")
-    missing = [
-        f"--set {key}=..."
-        for key in settable
-        if accepted[key].default is inspect.Parameter.empty and key not in settings
-    ]
+    settings: dict[str, Any] = {**parse_settings(arguments.set)}
+    for key in settings.keys() - settable(name):
+        raise InputError(f"{name} has no hyper-parameter {key!r}; --set takes {', '.join(settable(name))}.")
+    needed = [key for key in settable(name) if accepted[key].default is inspect.Parameter.empty]
+    if arguments.command == "path":
+        settings.setdefault(moving(arguments, needed), 0.5)  # any value will do, and this suits fractions too
+    missing = [f"--set {key}=..." for key in needed if key not in settings]
     missing += ["a table"] * (not arguments.table) + ["--kernel"] * (not arguments.kernel)
     missing += ["--target"] * ("y" in accepted and not arguments.target)
     if missing:
         raise InputError(f"{name} also needs {', '.join(missing)}; see kmopt {arguments.command} --help.")
-    kernels = [kernel for text in arguments.kernel for kernel in parse_kernels(text)]
+    for key, option in [("y", "target"), ("y", "positive"), ("weights", "weights")]:
+        if getattr(arguments, option) is not None and key not in accepted:
+            raise InputError(f"{name} takes no {key}; leave --{option} out.")
+    return settings
+
+
+def _from_table(name: str, arguments: argparse.Namespace) -> Job:
+    settings, table = _settings(name, arguments), Table(arguments.table, dialect_of(arguments))
+    taken = {
+        key: table.position(column)
+        for key, column in [("y", arguments.target), ("weights", arguments.weights)]
+        if column
+    }
+    for key, position in taken.items():
+        labelled = key == "y" and arguments.positive is not None
+        settings[key] = table.signs(position, arguments.positive) if labelled else table.numbers([position])[:, 0]
+    named = arguments.features and [table.position(column) for column in arguments.features.split(",")]
+    chosen = named or table.others(list(taken.values()))
+    X, columns = table.numbers(chosen), [table.names[k] for k in chosen]
+    kernels = [kernel for text in arguments.kernel for kernel in parse_kernels(text, columns)]
     if len(kernels) > 1 and name != "mkl":
         raise InputError(f"{name} takes one kernel; add them with +, or use mkl.")
-
-    table, taken = Table(arguments.table, dialect_of(arguments)), []
-    for key, column in [("y", arguments.target), ("weights", arguments.weights)]:
-        if column is not None:
-            if key not in accepted:
-                raise InputError(f"{name} takes no {key}; leave that option out.")
-            taken.append(table.position(column))
-            settings[key] = table.numbers(taken[-1:])[:, 0]
-    chosen = (
-        [table.position(column) for column in arguments.features.split(",")]
-        if arguments.features
-        else table.others(taken)
-    )
-    return CRITERIA[name](table.numbers(chosen), kernel=kernels if name == "mkl" else kernels[0], **settings)
+    if arguments.standardize:
+        kernels = [kernel.standardized(X) for kernel in kernels]
+    problem = CRITERIA[name](X, kernel=kernels if name == "mkl" else kernels[0], **settings)
+    return Job(problem, X, settings.get("y"), columns, arguments.target)
 
 
 def _from_file(arguments: argparse.Namespace) -> Problem:

@@ -2,16 +2,19 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
 from kmopt.arrays import Array
 from kmopt.errors import InputError
+from kmopt.extras import optional
 
 _WAYS_OUT = ", remove the row, or choose columns with --features"
 
@@ -22,38 +25,62 @@ class Dialect:
     decimal: str = "."
     encoding: str = "utf-8-sig"
     skip_rows: int = 0
+    sheet: str | None = None
+
+
+_AS_TEXT = {"header": None, "dtype": str, "keep_default_na": False}
 
 
 def read_cells(path: Path, dialect: Dialect) -> Any:
     """The file's cells as stripped text, indexed by row number, without its empty rows and columns."""
     try:
-        lines = path.read_text(dialect.encoding).split("\n")
-        # The separator is judged from the first line that is read, so that must not be blank.
-        skipped = next((k for k, line in enumerate(lines) if k >= dialect.skip_rows and line.strip()), 0)
-        cells = pd.read_csv(
-            io.StringIO("\n".join(lines)),
-            sep=dialect.separator,
-            engine="python",
-            skiprows=skipped,
-            header=None,
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
+        cells = (_from_workbook if path.suffix.lower() == ".xlsx" else _from_text)(path, dialect)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (UnicodeError, LookupError) as error:
-        raise InputError(f"Cannot read {path} as {dialect.encoding} text ({error}); name its --encoding.") from None
-    except (ValueError, csv.Error) as error:
-        raise InputError(
-            f"Cannot split {path} into columns ({str(error).strip()}); it needs a header and rows of equal length. "
-            "Use --skip-rows for lines above the header, and --separator if it was misjudged."
-        ) from None
     cells = cells.fillna("").map(str.strip)
-    cells.index += 1 + skipped
     filled = cells != ""
     return cells.loc[filled.any(axis=1), filled.any(axis=0)]
+
+
+def _from_text(path: Path, dialect: Dialect) -> Any:
+    try:
+        text = path.read_text(dialect.encoding)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"Cannot read {path} as {dialect.encoding} text ({error}); name its --encoding.") from None
+    # pandas judges the separator from the first line that it reads, so that must be the header, and must hold one.
+    start, header = next(
+        ((k, line) for k, line in enumerate(text.split("\n")) if k >= dialect.skip_rows and line.strip()), (0, "")
+    )
+    separator = dialect.separator or (None if set(header) & set(",;\t") else ",;"[dialect.decimal == ","])
+    try:
+        cells = pd.read_csv(
+            io.StringIO(text),
+            sep=separator,
+            engine="python",
+            skiprows=start,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            **_AS_TEXT,
+        )
+    except (ValueError, csv.Error, re.error) as error:
+        raise InputError(
+            f"Cannot split {path} into columns ({str(error).strip()}); it needs a header and rows of equal length. "
+            "Use --skip-rows for lines above the header, --separator if it was misjudged, or --decimal , for "
+            "decimal commas."
+        ) from None
+    return cells.set_axis(cells.index + 1 + start)
+
+
+def _from_workbook(path: Path, dialect: Dialect) -> Any:
+    optional("openpyxl", "xlsx")
+    try:
+        sheets = pd.read_excel(path, sheet_name=None, engine="openpyxl", **_AS_TEXT)
+    except (BadZipFile, KeyError, SyntaxError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as a workbook ({error}); save it again as .xlsx or .csv.") from None
+    names = [name for name, cells in sheets.items() if cells.size and dialect.sheet in (None, name)]
+    if len(names) != 1:
+        raise InputError(f"{path} has the sheets {list(sheets)}; choose one that holds data with --sheet.")
+    return sheets[names[0]].set_axis(sheets[names[0]].index + 1).iloc[dialect.skip_rows :]
 
 
 def as_floats(cells: Any, dialect: Dialect, where: str, otherwise: str = "") -> Array:
@@ -107,6 +134,20 @@ class Table:
         if not positions:
             raise InputError(f"{self._path} has no column left for the features; check --separator.")
         return positions
+
+    @property
+    def cells(self) -> Any:
+        return self._cells.set_axis(self.names, axis=1)
+
+    def signs(self, position: int, positive: str) -> Array:
+        """+1 for that label, and −1 for the one other."""
+        cells = self._cells.iloc[:, position]
+        labels, where = sorted(set(cells)), f"column {self.names[position]!r} in {self._path}"
+        if "" in labels:
+            raise InputError(f"Row {cells.index[cells == ''][0]} of {where} is empty; fill it or remove the row.")
+        if len(labels) != 2 or positive not in labels:
+            raise InputError(f"--positive {positive} must be one of two labels, but {where} holds {labels[:6]}.")
+        return np.where(cells == positive, 1.0, -1.0)
 
     def numbers(self, positions: Sequence[int]) -> Array:
         return np.column_stack(

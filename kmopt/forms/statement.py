@@ -84,6 +84,9 @@ class Layout:
         """The kernel between the calls and the centres."""
         return gram_block(self.function.kernel, self.calls, self.centres)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "design"}
+
     def fitted(self, coef: Array, weights: Array) -> KnownFunction:
         return KnownFunction.fitted(self.function.kernel, self.centres, coef, self.unpenalised, weights)
 
@@ -223,6 +226,11 @@ class Statement:
                     "model or use it in the objective."
                 )
         return members if isinstance(model, list | tuple) else model
+
+    @property
+    def plain_variables(self) -> list[Any]:
+        """Those that are no Expansion's coefficients."""
+        return [v for v in self.variables if not any(v is getattr(f, "coef", None) for f in self.functions)]
 
     def kept_as(self, node: Any) -> Any:
         """The node of this statement that stands for one of the user's."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import orth
@@ -50,6 +51,10 @@ class Gram:
     def __post_init__(self) -> None:
         if len(self) and not self.kernel.proven_positive:
             require_positive(self.kernel, self.project(self.project(self.matrix).T).T)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves out the large arrays, which can be computed again."""
+        return {"kernel": self.kernel, "functionals": self.functionals, "_last_product": [], "_bounding": []}
 
     def __len__(self) -> int:
         return len(self.functionals)

@@ -14,6 +14,7 @@ from kmopt.errors import InputError
 from kmopt.kernels.base import Kernel, Pieces, as_kernel, reader
 from kmopt.kernels.jets import Jet
 from kmopt.kernels.operators import Operator
+from kmopt.kernels.samples import as_table, is_records
 
 
 class Composite(Kernel):
@@ -33,16 +34,16 @@ class Composite(Kernel):
         return self.parts
 
     def _read(self, X: Any, name: str) -> Array:
-        return reader(self.parts)._read(X, name)
+        return as_table(X, name) if is_records(X) and len(self.parts) > 1 else reader(self.parts)._read(X, name)
 
     def _each(self, *samples: Array) -> Iterator[tuple[Any, ...]]:
         """Each part, with the samples as it takes them."""
         for part in self.parts:
-            yield part, *((part._read(X, "X") for X in samples) if self.opaque else samples)
+            yield part, *(part._read(X, "X") if self.opaque or is_records(X) else X for X in samples)
 
     def _check(self, X: Array, name: str) -> None:
         for part in self.parts:
-            part._check(part._read(X, name) if self.opaque else X, name)
+            part._check(part._read(X, name) if self.opaque or is_records(X) else X, name)
 
     def _require_smoothness(self, order: int) -> None:
         for part in self.parts:

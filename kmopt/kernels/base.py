@@ -259,6 +259,9 @@ class Kernel(ABC):
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def __deepcopy__(self, memo: Any) -> "Kernel":
+        return self
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and other._arguments() == self._arguments()
 

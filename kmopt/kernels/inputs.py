@@ -40,7 +40,9 @@ class OnColumns(OnInputs, Wrapper):
     def __init__(self, kernel: Kernel, columns: Any) -> None:
         Wrapper.__init__(self, kernel)
         listed = list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
-        self.columns = tuple(str(c) if isinstance(c, str) else as_count(c, "A column's position") for c in listed)
+        self.columns: tuple[Any, ...] = tuple(
+            str(c) if isinstance(c, str) else as_count(c, "A column's position") for c in listed
+        )
         if not self.columns or len(set(self.columns)) < len(self.columns):
             raise InputError(f"columns is {columns!r}; pass one or more positions or names, each once.")
         self._named = any(isinstance(column, str) for column in self.columns)
@@ -53,7 +55,7 @@ class OnColumns(OnInputs, Wrapper):
     def _read(self, X: Any, name: str) -> Array:
         if self._named and not (is_frame(X) or is_records(X)):
             raise InputError(f"{self!r} chooses columns by name, so {name} must be a data frame; or use positions.")
-        return as_table(X, name) if self.opaque else Kernel._read(self, X, name)
+        return as_table(X, name) if self.opaque or is_records(X) else Kernel._read(self, X, name)
 
     def _inner(self, X: Array, name: str = "X") -> Array:
         present = fields(X) or range(X.shape[1])
@@ -62,7 +64,7 @@ class OnColumns(OnInputs, Wrapper):
                 have = [key for key in fields(X) if "\0" not in key] or f"{len(present)} columns"
                 raise InputError(f"{name} has no column {column!r} for {self!r}; it has {have}.")
         if not is_records(X):
-            return X.take(self.columns, axis=1)  # type: ignore[arg-type]
+            return X.take(self.columns, axis=1)
         return self.kernel._read(chosen(X, [c if isinstance(c, str) else fields(X)[c] for c in self.columns]), name)
 
     def _within(self, operator: Operator) -> Operator:
@@ -77,7 +79,7 @@ class OnColumns(OnInputs, Wrapper):
     def _integral(self, left: Operator, right: Operator) -> Array:
         def outside(operator: Operator) -> Array:
             if operator.order == INTEGRAL:
-                return np.delete(operator.widths, self.columns, axis=1).prod(axis=1)  # type: ignore[call-overload]
+                return np.delete(operator.widths, self.columns, axis=1).prod(axis=1)
             return np.full(len(operator.points), float(not operator.order or operator.axis in self.columns))
 
         return self.kernel._integral(self._within(left), self._within(right)) * np.outer(

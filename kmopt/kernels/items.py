@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kmopt.arrays import Array
+from kmopt.arrays import Array, Indices
 from kmopt.errors import InputError
 from kmopt.kernels.algebra import Wrapper
 from kmopt.kernels.base import Kernel
@@ -46,7 +46,7 @@ class MeanEmbedding(ItemKernel, Wrapper):
         Wrapper.__init__(self, kernel)
         self.opaque, self.smoothness = True, 0
 
-    def _pooled(self, X: Array, name: str = "X") -> tuple[Array, Array]:
+    def _pooled(self, X: Array, name: str = "X") -> tuple[Array, Indices]:
         """All the bags' samples, and where each bag starts."""
         bags = [self.kernel.points(bag.array, f"Bag {row} of {name}") for row, bag in enumerate(cells(X))]
         if len({bag.shape[1] for bag in bags}) > 1:
@@ -60,4 +60,4 @@ class MeanEmbedding(ItemKernel, Wrapper):
     def _matrix(self, X: Array, Y: Array) -> Array:
         pooled, starts = self._pooled(Y)
         means = (self.kernel(bag.array, pooled).mean(axis=0) for bag in cells(X))
-        return np.array([np.add.reduceat(mean, starts[:-1]) for mean in means]) / np.diff(starts)  # type: ignore[call-overload]
+        return np.array([np.add.reduceat(mean, starts[:-1]) for mean in means]) / np.diff(starts)

@@ -69,7 +69,8 @@ def as_cell(item: Any, name: str) -> Any:
     if isinstance(item, str):
         return str(item)
     if isinstance(item, numbers.Real | np.bool_):
-        return float(item) + 0.0 if float(item) == item or item != item else int(item)
+        # A whole number too large for a float may be a label, which must not merge with its neighbour.
+        return int(item) if isinstance(item, numbers.Integral) and float(item) != int(item) else float(item) + 0.0
     if isinstance(item, tuple):
         return tuple(as_cell(part, name) for part in item)
     if isinstance(item, np.ndarray | list) or sp.issparse(item) or is_graph(item):
@@ -116,8 +117,8 @@ def as_items(X: Any, name: str) -> Array:
         return table if fields(table) == (ITEM,) else records_of({ITEM: cells(table)}, name)
     if isinstance(X, str) or is_graph(X) or not isinstance(X, Iterable):
         raise InputError(f"{name} is one {type(X).__name__}; pass a list of samples, even if it holds only one.")
-    column = isinstance(X, np.ndarray) and X.ndim == 2 and X.shape[1] == 1
-    return records_of({ITEM: list(np.ravel(X) if column else X)}, name)  # type: ignore[call-overload]
+    listed: Any = X[:, 0] if isinstance(X, np.ndarray) and X.shape[1:] == (1,) else X
+    return records_of({ITEM: list(listed)}, name)
 
 
 def as_any(X: Any, name: str) -> Array:

@@ -30,7 +30,8 @@ class Spectrum(StringKernel):
         letters, starts = _letters(strings)
         alphabet, letters = np.unique(letters, return_inverse=True)
         owners = np.repeat(np.arange(len(strings)), np.diff(starts))
-        places, numbers, blocks = np.arange(len(letters)), np.zeros(len(letters), dtype=np.intp), []
+        places, numbers = np.arange(len(letters)), np.zeros(len(letters), dtype=np.intp)
+        blocks: list[Any] = []
         for length in range(1, min(self.length, max(map(len, strings)) + 1) + 1):
             fits = places + length <= starts[owners[places] + 1]
             places = places[fits]

@@ -45,7 +45,7 @@ def storage_for(form: Form, watch: Watch) -> Storage:
 def prepare_grams(form: Form, storage: Storage, watch: Watch) -> None:
     """Of several Gram matrices, factor those of low rank and store others while memory lasts."""
     grams = list(dict.fromkeys(c.gram for c in form.components if c.role is not Role.FREE))
-    used = 3 * len(form.rows) ** 2 * (storage is Storage.MATRIX)
+    used = 3.0 * len(form.rows) ** 2 * (storage is Storage.MATRIX)
     for gram in grams if storage is not Storage.FACTOR else []:
         thin = len(grams) > 1 and not gram.stored and gram.likely_rank <= len(gram) / 8
         used += 2 * len(gram) * gram.likely_rank if thin else len(gram) ** 2 * (storage is Storage.MATRIX)

@@ -190,7 +190,13 @@ class Path(ABC):
         )
 
     def coef(self, values: Any = None) -> Array:
-        """A row of `Solution.coef` for each value, by default each knot. It is quick, and certifies nothing."""
+        """A row of `Solution.coef` for each value, by default each knot. It is quick, and certifies nothing.
+
+        A problem without a function gives its largest variable.
+        """
+        if not (statement := self._base.statement).functions:
+            rows = self.evaluate(max(statement.variables, key=lambda variable: variable.size), values)
+            return rows.reshape(len(rows), -1) if len(rows) else rows
         return self._each(values, lambda reading: reading.coef)
 
     def evaluate(self, expression: Any, values: Any = None) -> Array:
@@ -225,6 +231,12 @@ class Path(ABC):
             return np.column_stack([*map(column, model)]) if isinstance(model, list) else column(model)
 
         return self._each(values, read)
+
+    def to_frame(self) -> Any:
+        """A row for each event."""
+        import pandas as pd
+
+        return pd.DataFrame(map(vars, self.events), columns=["value", "kind", "index", "term"])
 
     def __repr__(self) -> str:
         return (

@@ -1,5 +1,16 @@
 """Pictures on matplotlib axes. Each takes `ax`, by default a new figure's, and returns it."""
 
+from kmopt.plots.fits import boundary, fit, kernel_weights
 from kmopt.plots.paths import coefficient_path, tradeoff, validation_curve
+from kmopt.plots.verdicts import comparison, kkt
 
-__all__ = ["coefficient_path", "tradeoff", "validation_curve"]
+__all__ = [
+    "boundary",
+    "coefficient_path",
+    "comparison",
+    "fit",
+    "kernel_weights",
+    "kkt",
+    "tradeoff",
+    "validation_curve",
+]

@@ -29,9 +29,7 @@ def _values(path: Path) -> Array:
 
 def coefficient_path(path: Path, variable: Any = None, ax: Any = None) -> Any:
     """Each coefficient against the parameter. `variable`, or its name, stands in for the model's `coef`."""
-    ax, values, statement = axes(ax), _values(path), path._base.statement
-    if variable is None and not statement.functions:
-        variable = max(statement.variables, key=lambda candidate: candidate.size)
+    ax, values = axes(ax), _values(path)
     table = path.coef(values) if variable is None else path.evaluate(variable, values).reshape(len(values), -1)
     ax.plot(values, table[:, table.any(axis=0)], linewidth=1)
     if len(path.knots) <= 60:

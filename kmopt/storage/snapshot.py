@@ -24,20 +24,26 @@ class Snapshot:
     """It is read as a `Reading` is, by names."""
 
     fitted: Combination | list[Combination] | None
-    named: dict[str, Any]
+    functions: dict[str, KnownFunction]
+    variables: dict[str, Any]
+    others: dict[str, Any]
+    """The parameters' values and the constraints' multipliers."""
     expansion: tuple[Array, Array] | None
     """`coef` and `offset`, if the model has one of each."""
 
     @classmethod
     def of(cls, reading: Reading, multipliers: Mapping[str, Any]) -> "Snapshot":
-        statement, named, expansion = reading.statement, dict(multipliers), None
+        statement, expansion = reading.statement, None
+        functions: dict[str, KnownFunction] = {}
+        variables: dict[str, Any] = {}
         for function in statement.functions:
-            added(named, function.name, reading[function])
-        for leaf in [*statement.variables, *statement.parameters]:
-            added(named, leaf.name(), reading[leaf])
+            added(functions, function.name, reading[function])
+        for variable in statement.plain_variables:
+            added(variables, variable.name(), reading[variable])
+        others = {parameter.name(): reading[parameter] for parameter in statement.parameters} | dict(multipliers)
         with suppress(InputError):
             expansion = reading.coef, reading.offset
-        return cls(None if statement.model is None else reading.model, named, expansion)
+        return cls(None if statement.model is None else reading.model, functions, variables, others, expansion)
 
     def predict(self, X: Any) -> Array:
         if self.fitted is None:
@@ -65,22 +71,38 @@ class Snapshot:
 
     def __getitem__(self, key: Any) -> Any:
         name = key.name if isinstance(key, Unknown) else key.name() if isinstance(key, cp.Variable) else key
-        if not isinstance(name, str) or name not in self.named or (name is not key and f"{name}#2" in self.named):
-            raise InputError(f"A loaded solution knows no {key!r}; pass one of the names {', '.join(self.named)}.")
-        return plain(value) if isinstance(value := self.named[name], np.ndarray) else value
+        coefs = {f"{label}.coef": function.coef for label, function in self.functions.items()}
+        named = coefs | self.others | self.variables | self.functions
+        if not isinstance(name, str) or name not in named or (name is not key and f"{name}#2" in named):
+            raise InputError(f"A loaded solution knows no {key!r}; pass one of the names {', '.join(named)}.")
+        return plain(value) if isinstance(value := named[name], np.ndarray) else value
 
     @property
-    def functions(self) -> list[KnownFunction]:
+    def _all_functions(self) -> list[Any]:
         members = self.fitted if isinstance(self.fitted, list) else [self.fitted] if self.fitted else []
-        found = [*self.named.values(), *(part for member in members for part in member.weights)]
-        return list(dict.fromkeys(item for item in found if isinstance(item, KnownFunction)))
+        return list(
+            dict.fromkeys([*self.functions.values(), *(part for member in members for part in member.weights)])
+        )
 
     def probes(self) -> list[Array]:
         """A few values of each function, by which loading recognises the user's code."""
-        return [function.apply(function.functionals.take(slice(4))) for function in self.functions]
+        return [function.apply(function.functionals.take(slice(4))) for function in self._all_functions]
+
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        arrays = {
+            f"{name}.{part}": getattr(f, part) for name, f in self.functions.items() for part in ("coef", "offset")
+        }
+        rows = [
+            (name, k, x) for name, array in (arrays | self.variables).items() for k, x in enumerate(np.ravel(array))
+        ]
+        return pd.DataFrame(rows, columns=["name", "index", "value"])
 
     def as_data(self) -> dict[str, Any]:
-        numbers: dict[KernelFunction, int] = {function: number for number, function in enumerate(self.functions)}
+        numbers: dict[KernelFunction, int] = {
+            function: number for number, function in enumerate(self._all_functions)
+        }
 
         def member(model: Combination) -> dict[str, Any]:
             return {
@@ -90,10 +112,11 @@ class Snapshot:
 
         fitted = self.fitted
         return {
-            "functions": [_function_data(function) for function in self.functions],
+            "functions": [_function_data(function) for function in self._all_functions],
             "model": [*map(member, fitted)] if isinstance(fitted, list) else fitted and member(fitted),
-            "function_names": {name: numbers[f] for name, f in self.named.items() if isinstance(f, KnownFunction)},
-            "values": {name: value for name, value in self.named.items() if not isinstance(value, KnownFunction)},
+            "function_names": {name: numbers[function] for name, function in self.functions.items()},
+            "variables": self.variables,
+            "others": self.others,
             "expansion": self.expansion,
         }
 
@@ -106,10 +129,9 @@ class Snapshot:
                 {functions[number]: weight for number, weight in entry["weights"]}, entry["constant"]
             )
 
-        named = {name: functions[number] for name, number in data["function_names"].items()} | data["values"]
-        return cls(
-            [*map(member, model)] if isinstance(model, tuple) else model and member(model), named, data["expansion"]
-        )
+        named = {name: functions[number] for name, number in data["function_names"].items()}
+        fitted = [*map(member, model)] if isinstance(model, tuple) else model and member(model)
+        return cls(fitted, named, data["variables"], data["others"], data["expansion"])
 
 
 def _function_data(function: KnownFunction) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Kernels, samples and numbers as JSON with arrays beside it. Reading builds nothing but the kernels listed here."""
+"""Kernels, samples and numbers as JSON with arrays beside it. Reading builds only the kernels listed here."""
 
 import hashlib
 import math

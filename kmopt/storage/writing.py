@@ -1,6 +1,6 @@
 """A solution's parts into a file."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from kmopt.certify.certificate import Certificate
@@ -10,7 +10,8 @@ from kmopt.storage.values import Encoder
 
 
 def save(path: Any, summary: dict[str, Any], certificate: Certificate, snapshot: Snapshot) -> None:
-    encode, verdict = Encoder(), asdict(certificate)
+    encode, verdict = Encoder(), asdict(replace(certificate, _pairs=None))
+    del verdict["_pairs"]
     verdict["conditions"] = verdict.pop("_conditions")
     content = {"summary": encode(summary), "certificate": encode(verdict), "point": encode(snapshot.as_data())}
     code = {

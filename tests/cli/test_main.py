@@ -1,4 +1,7 @@
 import json
+import shlex
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -6,8 +9,10 @@ import pytest
 from scipy.io import savemat
 
 import kmopt as km
+from kmopt.cli.commands import COMMANDS
 from kmopt.cli.main import main
-from tests.support import ROOT, reference_cases
+from kmopt.cli.parser import parser
+from tests.support import ROOT, reference_cases, sample
 
 MCYCLE = ROOT / "problems" / "data" / "mcycle.csv"
 SVR = ["--target", "accel", "--kernel", "Gaussian(50)", "--set", "C=100", "--set", "epsilon=10"]
@@ -190,3 +195,97 @@ def test_check_names_what_is_wrong_with_a_file(run, tmp_path, name, save, messag
     save(tmp_path / name)
     code, _, error = run("check", "svr", MCYCLE, *SVR, "--coef", tmp_path / name)
     assert (code, message in error) == (2, True)
+
+
+def test_help_loads_no_numerical_library_and_has_examples(capsys):
+    code = "import sys; from kmopt.cli.main import parser; parser().format_help(); sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
+    for command in COMMANDS:
+        with pytest.raises(SystemExit):
+            main([command, "--help"])
+        example = capsys.readouterr().out.split("Example:\n  kmopt ")[1]
+        assert parser().parse_args(shlex.split(example)).command == command
+
+
+def test_list(run):
+    code, out, _ = run("list")
+    assert (code, "svr(C, epsilon, degree)" in out, "Matern(bandwidth, nu)" in out, "Linear()" in out) == (
+        0,
+        True,
+        True,
+        True,
+    )
+
+
+def test_a_workbook(run, tmp_path):
+    frame, book = pd.read_csv(MCYCLE), tmp_path / "book.xlsx"
+    frame.to_excel(book, index=False, startrow=2, startcol=1)
+    assert json.loads(run("solve", "svr", book, *SVR, "--json")[1])["value"] == pytest.approx(OPTIMUM)
+    with pd.ExcelWriter(book) as writer:
+        frame.to_excel(writer, sheet_name="whole", index=False)
+        frame.mask(frame == 2.6).to_excel(writer, sheet_name="holes", index=False)
+    assert "--sheet" in run("solve", "svr", book, *SVR)[2]
+    assert "Row 3 of column 'times'" in run("solve", "svr", book, *SVR, "--sheet", "holes")[2]
+
+
+def test_a_standardized_model_predicts_by_column_name(run, table, tmp_path):
+    X, y = sample(n=30, features=2)
+    X, labels, model = X * [1, 1e4], np.where(y > 0, "yes", "no"), tmp_path / "model.npz"
+    options = [
+        "--target",
+        "label",
+        "--positive",
+        "yes",
+        "--kernel",
+        "Gaussian(2) + Linear().on('b') ** 2",
+        "--set",
+        "C=5",
+    ]
+    training = table(pd.DataFrame({"a": X[:, 0], "label": labels, "b": X[:, 1]}).to_csv(index=False))
+    assert run("solve", "svm", training, *options, "--standardize", "--output", model)[0] == 0
+    kernel = km.kernels.Gaussian(2) + km.kernels.Polynomial(2).on(1)
+    expected = km.formulations.svm((X - X.mean(axis=0)) / X.std(axis=0), np.sign(y), kernel, C=5).solve()
+    scores = expected.predict(([[0.5, -3e3], [0.1, 7e3]] - X.mean(axis=0)) / X.std(axis=0))
+
+    new = table('B;=note;A\n-3000;=1+1;0.5\n7000;"@x;=y";0.1\n')
+    assert run("predict", model, new, "--output", tmp_path / "out.csv")[0] == 0
+    out = pd.read_csv(tmp_path / "out.csv")
+    assert out["prediction"].to_numpy() == pytest.approx(scores)
+    assert (out["'=note"].tolist(), out["B"].tolist()) == (["'=1+1", "'@x;=y"], [-3000, 7000])
+    assert "no column 'b'" in run("predict", model, table("a\n1\n"))[2]
+    assert "overwrite" in run("predict", model, new, "--output", model)[2]
+
+
+def test_predict_reads_a_single_column(run, table, tmp_path):
+    run("solve", "svr", MCYCLE, *SVR, "--output", tmp_path / "model")
+    out = run("predict", tmp_path / "model", table("times\n20.5\n30\n"), "--json")[1]
+    assert json.loads(out)["predictions"] == km.load(tmp_path / "model").predict([20.5, 30]).tolist()
+
+
+def test_path(run, tmp_path):
+    ends = ["--lower", "50", "--upper", "100", "--certify", "3", "--output", tmp_path / "knots.csv", "--json"]
+    code, out, _ = run("path", "svr", MCYCLE, *SVR[:4], *SVR[6:], *ends)
+    result, knots = json.loads(out), pd.read_csv(tmp_path / "knots.csv")
+    assert (code, result["status"], knots.shape) == (0, "optimal", (len(result["knots"]), 134))
+    alone = run("solve", "svr", MCYCLE, *SVR, "--set", f"C={result['knots'][-1]}", "--json")[1]
+    assert result["value"] == pytest.approx(json.loads(alone)["value"])
+    assert (
+        "GCV is least" in run("path", "smoothing_spline", MCYCLE, *SVR[:4], "--lower", "0.01", "--certify", "2")[1]
+    )
+    assert "sweep" in run("path", "huber_spline", MCYCLE, *SVR[:4], "--set", "t=1")[2]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["solve", "svr", MCYCLE, *SVR],
+        ["solve", ROOT / "problems" / "mkl.py"],
+        ["solve", ROOT / "problems" / "svr.py"],
+        ["compare", "svr", MCYCLE, *SVR, "--solver", "NATIVE,absent"],
+        ["path", ROOT / "problems" / "mean_variance.py"],
+    ],
+)
+def test_plots_and_files(run, tmp_path, arguments):
+    assert run(*arguments, "--plot", tmp_path / "picture.png", "--output", tmp_path / "result")[0] == 0
+    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["picture.png", "result"]

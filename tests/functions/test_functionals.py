@@ -19,9 +19,12 @@ from kmopt.kernels import (
     Laplacian,
     Linear,
     LocalGaussian,
+    Matern,
+    Periodic,
     Polynomial,
     Precomputed,
     Rational,
+    Tanh,
     ThinPlate,
 )
 
@@ -37,6 +40,13 @@ SMOOTH = [
     Correlation(0.7),
     Cubic(),
     ThinPlate(),
+    Matern(0.9, 1.5),
+    Matern(0.9, 2.7),
+    Periodic(2, 3),
+    Tanh(0.5, -1),
+    Gaussian([0.7, 3]),
+    Gaussian(0.7).on(1) + Linear().on([1, 0]) ** 2,
+    (Linear() / 3).exp().polynomial([1, 2, 0.5]),
     2 * Gaussian(0.7) + Cubic(),
     Gaussian(0.7) * Polynomial(2, 1) * Rational(2.0) + Cosine(),
 ]
@@ -90,7 +100,11 @@ def test_integral_blocks_on_the_line(kernel):
             assert block[i, j] == pytest.approx(expected, rel=1e-7, abs=1e-14 * np.ptp(INTERVALS[i]))
 
 
-@pytest.mark.parametrize("kernel", [Gaussian(0.7), Polynomial(3, 0.5), Linear() + 2 * Gaussian(2)], ids=repr)
+@pytest.mark.parametrize(
+    "kernel",
+    [Gaussian(0.7), Polynomial(3, 0.5), Linear() + 2 * Gaussian(2), Gaussian([0.7, 3]), Gaussian(0.7).on(1)],
+    ids=repr,
+)
 def test_integral_blocks_on_boxes(kernel):
     nodes, weights = roots_sh_legendre(16)
     unit, weights = np.array(list(product(nodes, nodes))), np.outer(weights, weights).ravel()

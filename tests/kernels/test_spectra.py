@@ -23,7 +23,7 @@ SKEWED = k.Custom(lambda A, B: np.exp(-cdist(A, B + 0.1)))
     ("kernel", "kind", "degree"),
     [
         (power(1), "positive", None),
-        (power(4), "indefinite", None),
+        (power(4), "conditionally positive", 1),
         (k.Tanh(3, -1), "indefinite", None),
         (k.Custom(lambda A, B: -cdist(A, B)), "conditionally positive", 0),
         (SKEWED, "asymmetric", None),

@@ -29,7 +29,7 @@ def typed(loss):
 @pytest.mark.parametrize("steps", ["newton", "simplemkl"])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_any_loss_agrees_with_the_conic_solve(loss, steps, capsys):
-    fs, f, d, weighted, total = typed(LOSSES[loss])
+    _, f, d, weighted, total = typed(LOSSES[loss])
     problem = km.Problem(cp.Minimize(weighted / 2 + 3 * total), [cp.sum(d) == 1], model=f)
     solution = problem.solve("NATIVE", mkl=steps, verbose=True)
     assert steps != "newton" or capsys.readouterr().out.count("kernel weights") <= 12

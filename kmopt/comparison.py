@@ -13,6 +13,7 @@ from kmopt.answers import Source, best_reading, solution_from, solution_without_
 from kmopt.arrays import as_count
 from kmopt.deadline import Deadline
 from kmopt.diagnosis import diagnose
+from kmopt.display import html_table
 from kmopt.errors import InputError, KmoptError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.scaling import Balanced
@@ -27,6 +28,7 @@ from kmopt.solvers.session import DUAL, PRIMAL, Request, Run, Session
 
 # Branch-and-bound fronts of solvers that are listed under their own names.
 _INTEGER_FRONTS = ("ECOS_BB", "GLPK_MI")
+_HEADER = ["solver", "version", "form", "status", "solver says", "value", "gap", "iterations", "build s", "solve s"]
 
 
 @dataclass(frozen=True)
@@ -46,25 +48,24 @@ class Row:
     solution: Solution | None = None
     note: str = ""
 
+    @property
+    def figures(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "solution"}
+
 
 @dataclass(frozen=True)
 class Comparison:
     rows: tuple[Row, ...]
 
-    def __repr__(self) -> str:
-        header = [
-            "solver",
-            "version",
-            "form",
-            "status",
-            "solver says",
-            "value",
-            "gap",
-            "iterations",
-            "build s",
-            "solve s",
-        ]
-        table = [header] + [
+    def to_frame(self) -> Any:
+        """The rows, without their solutions."""
+        import pandas as pd
+
+        return pd.DataFrame([row.figures for row in self.rows])
+
+    @property
+    def _cells(self) -> list[list[str]]:
+        return [
             [
                 *(row.solver, row.version, row.form, row.status, row.solver_status),
                 *(f"{row.value:.10g}", f"{row.gap:.1e}", str(row.iterations)),
@@ -72,13 +73,23 @@ class Comparison:
             ]
             for row in self.rows
         ]
+
+    @property
+    def _notes(self) -> list[str]:
+        return list(dict.fromkeys(f"{row.solver}: {row.note}" for row in self.rows if row.note))
+
+    def _repr_html_(self) -> str:
+        return html_table(_HEADER, self._cells, notes=self._notes)
+
+    def __repr__(self) -> str:
+        table = [_HEADER, *self._cells]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         aligns = [str.ljust] * 5 + [str.rjust] * 5
         lines = [
             "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True))
             for line in table
         ]
-        return "\n".join(lines + list(dict.fromkeys(f"{row.solver}: {row.note}" for row in self.rows if row.note)))
+        return "\n".join(lines + self._notes)
 
 
 def compare(

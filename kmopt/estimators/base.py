@@ -1,0 +1,187 @@
+"""What the estimators share: checking the data as scikit-learn does, solving, and predicting."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from kmopt.arrays import Array, Indices, require_memory
+from kmopt.certify.certificate import Certificate
+from kmopt.errors import InputError, NotCertifiedWarning
+from kmopt.estimators.nesting import nested, replaced
+from kmopt.kernels import Kernel
+from kmopt.problem import Problem
+from kmopt.solution import Solution
+
+_OF_THE_SOLVE = ("solver", "tol", "time_limit")
+
+
+class Estimator(BaseEstimator):
+    """A subclass is a dataclass of the criterion's keywords.
+
+    After `fit`, `solutions_` holds each `Solution`, and `certificate_` the certificate with the largest gap.
+    """
+
+    _criterion: ClassVar[Callable[..., Problem]]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params = super().get_params(deep=False)
+        for name, value in list(params.items()) if deep else ():
+            params |= nested(name, value)
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
+        for path in sorted((name for name in params if "__" in name), key=len):
+            name, _, rest = path.partition("__")
+            super().set_params(**{name: replaced(getattr(self, name, None), rest, params[path])})
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _problem(self, X: Any, y: Any, weights: Array) -> Problem:
+        keywords = self.get_params(deep=False)
+        for name in (*_OF_THE_SOLVE, "class_weight"):
+            keywords.pop(name, None)
+        if "weights" in inspect.signature(criterion := type(self)._criterion).parameters:
+            keywords["weights"] = weights
+        return criterion(*([X] if y is None else [X, y]), **keywords)
+
+    def _checked(self, X: Any, *y: Any, reset: bool, **options: Any) -> Any:
+        """Numbers, unless a kernel takes strings, graphs or named columns."""
+        if any(
+            isinstance(value, Kernel) and value.opaque for value in self.get_params().values()
+        ) and not sp.issparse(X):
+            if hasattr(X, "columns"):
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            check_consistent_length(X, *y)
+            return (X, column_or_1d(y[0], warn=True)) if y else X
+        checked = validate_data(self, X, *y, reset=reset, accept_sparse="csr", dtype=float, **options)
+        X = checked[0] if y else checked
+        require_memory(X.shape[0] * X.shape[1], "A dense copy of X")
+        X = X.toarray() if sp.issparse(X) else X
+        return (X, checked[1]) if y else X
+
+    def _weights(self, sample_weight: Any, X: Any) -> Array:
+        weights = _check_sample_weight(sample_weight, np.empty(len(X)), ensure_non_negative=True)
+        if not weights.any():
+            raise InputError("Every sample weight is zero; give some row a positive weight.")
+        return weights
+
+    def _fit_all(self, X: Any, tasks: list[tuple[Indices, Any, Array]]) -> Self:
+        """Each task is some rows, with their targets and weights."""
+        self.solutions_ = [self._solve(self._problem(_safe_indexing(X, rows), y, w)) for rows, y, w in tasks]
+        self._rows, self._count = [rows for rows, _, _ in tasks], len(X)
+        self.n_iter_ = sum(solution.iterations for solution in self.solutions_)
+        return self
+
+    def _solve(self, problem: Problem) -> Solution:
+        with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+            solution = problem.solve(**{name: getattr(self, name) for name in _OF_THE_SOLVE})
+        if solution._answer is None:
+            raise InputError(f"The fit ended as {solution.status}. {' '.join(solution.certificate.hints)}")
+        if not solution.certificate.ok:
+            warnings.warn(
+                f"The fit ended as {solution.status}.\n{solution.certificate}", ConvergenceWarning, stacklevel=5
+            )
+        return solution
+
+    def _scores(self, X: Any) -> Array:
+        """A column for each solution."""
+        check_is_fitted(self, "solutions_")
+        X = self._checked(X, reset=False)
+        return np.column_stack([solution.predict(X) for solution in self.solutions_])
+
+    @property
+    def certificate_(self) -> Certificate:
+        return max(
+            (s.certificate for s in self.solutions_), key=lambda certificate: (not certificate.ok, certificate.gap)
+        )
+
+    @property
+    def solution_(self) -> Solution:
+        if len(self.solutions_) > 1:
+            raise AttributeError("With more than two classes there are several solutions; use solutions_.")
+        return self.solutions_[0]
+
+    @property
+    def dual_coef_(self) -> Array:
+        """α on all the training rows, with a row for each solution if there are several."""
+        table = np.zeros((len(self.solutions_), self._count))
+        for coef, rows, solution in zip(table, self._rows, self.solutions_, strict=True):
+            if len(solution.coef) != len(rows):
+                raise AttributeError("This criterion has no coefficient for each row; read solutions_ instead.")
+            coef[rows] = solution.coef
+        return table if len(table) > 1 else table[0]
+
+    @property
+    def support_(self) -> Indices:
+        return np.flatnonzero(np.atleast_2d(self.dual_coef_).any(axis=0))
+
+    @property
+    def intercept_(self) -> Array:
+        """Each solution's constant."""
+        return np.array([solution.offset[:1].sum() for solution in self.solutions_])
+
+
+class Regressor(RegressorMixin, Estimator):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = self._checked(X, y, reset=True, y_numeric=True)
+        rows = np.flatnonzero(weights := self._weights(sample_weight, X))
+        return self._fit_all(X, [(rows, y[rows], weights[rows])])
+
+    def predict(self, X: Any) -> Array:
+        return self._scores(X)[:, 0]
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """The criterion sees labels of ±1. More than two classes are fitted pair by pair, and vote."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y = self._checked(X, y, reset=True)
+        check_classification_targets(y)
+        present = np.flatnonzero(weights := self._weights(sample_weight, X))
+        self.classes_, codes = np.unique(y[present], return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError("y holds only one class among the rows of positive weight; a classifier needs two.")
+        weights, class_weight = weights[present], getattr(self, "class_weight", None)
+        if class_weight == "balanced":
+            weights = weights * (weights.sum() / len(self.classes_) / np.bincount(codes, weights))[codes]
+        else:
+            weights = weights * compute_class_weight(class_weight, classes=self.classes_, y=y[present])[codes]
+        tasks = [(np.flatnonzero(signs), signs) for signs in self._codings(len(self.classes_))[:, codes]]
+        return self._fit_all(X, [(present[rows], signs[rows], weights[rows]) for rows, signs in tasks])
+
+    def _codings(self, count: int) -> Array:
+        """By problem and class, the label, or 0 for a class that takes no part."""
+        return np.array(
+            [np.eye(count)[second] - np.eye(count)[first] for first, second in combinations(range(count), 2)]
+        )
+
+    def decision_function(self, X: Any) -> Array:
+        """The score for two classes. For more, each one's votes, with its summed scores to break ties."""
+        scores = self._scores(X)
+        if len(self.classes_) == 2:
+            return scores[:, 0]
+        codings = self._codings(len(self.classes_))
+        totals = scores @ codings
+        return (np.where(scores > 0, 1, -1) @ codings + len(self.classes_) - 1) / 2 + totals / (
+            3 * (np.abs(totals) + 1)
+        )
+
+    def predict(self, X: Any) -> Any:
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]

@@ -1,0 +1,96 @@
+"""Pictures of one solution."""
+
+from typing import Any
+
+import numpy as np
+
+from kmopt.arrays import Array, Indices, as_points, as_vector
+from kmopt.errors import InputError, KmoptError
+from kmopt.functions.norms import norm
+from kmopt.plots.axes import axes, literal
+from kmopt.solution import Solution
+
+_MOST_BARS = 30
+
+
+def _samples(X: Any, y: Any, features: int, picture: str) -> tuple[Array, Array]:
+    if (points := as_points(X)).shape[1] != features:
+        raise InputError(
+            f"X has {points.shape[1]} features, but {picture} draws {features}; use kkt for any number."
+        )
+    return points, as_vector(np.ones(len(points)) if y is None else y, "y", len(points))
+
+
+def _like(X: Any, points: Array) -> Any:
+    """A kernel may choose its columns by name."""
+    return type(X)(points, columns=X.columns) if hasattr(X, "columns") else points
+
+
+def _ring_support(ax: Any, solution: Solution, across: Array, up: Array) -> None:
+    try:
+        support: Indices = solution.support[solution.support < len(across)]
+    except KmoptError:
+        return
+    if len(support) < len(across):
+        ax.scatter(
+            across[support],
+            up[support],
+            s=45,
+            facecolors="none",
+            edgecolors="black",
+            linewidths=0.6,
+            label="support",
+        )
+
+
+def fit(solution: Solution, X: Any, y: Any, tube: float | None = None, ax: Any = None) -> Any:
+    """The data on one feature, the fit, and its support vectors. `tube` is by default the parameter "epsilon"."""
+    (points, y), ax = _samples(X, y, 1, "fit"), axes(ax)
+    grid = np.linspace(points.min(axis=0), points.max(axis=0), 500)
+    curves, tube = solution.predict(_like(X, grid)), solution.parameters.get("epsilon") if tube is None else tube
+    ax.scatter(points, y, s=10, color="0.45", label="data")
+    _ring_support(ax, solution, points[:, 0], y)
+    line, *_ = ax.plot(grid, curves)
+    line.set_label("fit")
+    if tube and curves.ndim == 1:
+        ax.fill_between(
+            grid[:, 0], curves - tube, curves + tube, color=line.get_color(), alpha=0.2, linewidth=0, label="tube"
+        )
+    ax.legend()
+    return ax
+
+
+def boundary(solution: Solution, X: Any, y: Any = None, ax: Any = None) -> Any:
+    """The data on two features, with the score's levels 0 and ±1; for several columns, where each is largest."""
+    (points, labels), ax = _samples(X, y, 2, "boundary"), axes(ax)
+    margin = 0.05 * np.where(np.ptp(points, axis=0), np.ptp(points, axis=0), 1)
+    across, up = np.meshgrid(*np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, 200).T)
+    scores = solution.predict(_like(X, np.column_stack([across.ravel(), up.ravel()])))
+    winners = (scores.argmax(axis=1) if scores.ndim == 2 else scores > 0).reshape(across.shape)
+    colours = {"cmap": "coolwarm", "vmin": 0, "vmax": scores.shape[1] - 1 if scores.ndim == 2 else 1}
+    ax.pcolormesh(across, up, winners, alpha=0.2, **colours)
+    if scores.ndim == 1 and np.ptp(winners * 1):
+        levels = [0] if y is None else [-1, 0, 1]
+        styles = ["dashed" if level else "solid" for level in levels]
+        ax.contour(
+            across, up, scores.reshape(across.shape), levels, colors="black", linestyles=styles, linewidths=0.8
+        )
+    ax.scatter(
+        *points.T, c=np.unique(labels, return_inverse=True)[1] if scores.ndim == 2 else labels > 0, s=10, **colours
+    )
+    _ring_support(ax, solution, *points.T)
+    return ax
+
+
+def kernel_weights(solution: Solution, ax: Any = None) -> Any:
+    """Each kernel's share ‖f_m‖/Σ‖f_l‖, which is its weight in multiple kernel learning. Of many, the largest."""
+    functions = list(solution._snapshot().functions.values())
+    if len(functions) < 2:
+        raise InputError("The solution has fewer than two functions, so it weighs no kernels.")
+    ax, norms = axes(ax), np.array([norm(function) for function in functions])
+    shown = np.sort(np.argsort(-norms, kind="stable")[:_MOST_BARS])
+    ax.barh(range(len(shown)), norms[shown] / (norms.sum() or 1))
+    ax.set_yticks(range(len(shown)), [literal(repr(functions[m].kernel)[:40]) for m in shown])
+    ax.invert_yaxis()
+    ax.set(xlabel="weight", title=f"{np.count_nonzero(norms)} of {len(norms)} kernels in use")
+    return ax

@@ -1,0 +1,53 @@
+"""Pictures of certificates and of comparisons."""
+
+from typing import Any
+
+import numpy as np
+
+from kmopt.certify.certificate import GAP, Certificate
+from kmopt.comparison import Comparison
+from kmopt.errors import InputError
+from kmopt.plots.axes import axes, literal
+from kmopt.solution import Solution
+
+_MOST_LINES = 8
+
+
+def kkt(certificate: Certificate | Solution, ax: Any = None) -> Any:
+    """α against the residual in the criterion's largest term. At the optimum each pair lies on its grey line."""
+    verdict = certificate.certificate if isinstance(certificate, Solution) else certificate
+    if not isinstance(verdict, Certificate) or (pairs := verdict._pairs) is None:
+        raise InputError("There are no residuals to draw; pass a solution with a point, or what km.check returned.")
+    ax, rows = axes(ax), pairs.rows
+    reach, height = 1.1 * np.abs([pairs.errors, rows.width]).max() or 1.0, 1.1 * np.abs(pairs.alpha).max() or 1.0
+    shapes = np.column_stack([rows.width, rows.softness, rows.lower, rows.upper])[~rows.logistic]
+    kinds = np.unique(shapes.astype(np.float32), axis=0)
+    for width, softness, lower, upper in kinds if len(kinds) <= _MOST_LINES else ():
+        top, bottom = min(upper, 2 * height), max(lower, -2 * height)
+        corners = [-width - softness * top, -width, width, width - softness * bottom]
+        across = [corners[0] - 2 * reach * (top == upper), *corners, corners[-1] + 2 * reach * (bottom == lower)]
+        ax.plot(across, [top, top, 0, 0, bottom, bottom], color="0.75", zorder=0)
+    points = np.array([pairs.errors, pairs.alpha])
+    ax.scatter(*points[:, ~pairs.violating], s=12, label="holds")
+    if pairs.violating.any():
+        ax.scatter(*points[:, pairs.violating], marker="x", color="crimson", label="violates")
+    ax.set(xlim=(-reach, reach), ylim=(-height, height), xlabel="residual", ylabel="α", title=verdict._verdict)
+    ax.legend()
+    return ax
+
+
+def comparison(table: Comparison, ax: Any = None) -> Any:
+    """Each run's time, marked with its gap or with why it has none."""
+    ax, rows = axes(ax), table.rows
+    colours = ["tab:blue" if row.status == "optimal" else "crimson" for row in rows]
+    bars = ax.barh(range(len(rows)), [row.build_time + row.solve_time for row in rows], color=colours)
+    notes = [
+        f"gap {row.gap:.0e}" if np.isfinite(row.gap) and row.status != "user_limit" else row.status for row in rows
+    ]
+    ax.bar_label(bars, notes, padding=3)
+    ax.set_yticks(range(len(rows)), [literal(f"{row.solver}, {row.form}") for row in rows])
+    ax.invert_yaxis()
+    ax.margins(x=0.25)
+    tolerances = [row.solution.certificate.conditions[GAP].tolerance for row in rows if row.solution]
+    ax.set(xlabel="seconds", title=f"Blue is certified at tol {tolerances[0]:g}" if tolerances else "")
+    return ax

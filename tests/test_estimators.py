@@ -1,0 +1,89 @@
+import pickle
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from sklearn import linear_model, svm
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import kmopt as km
+from kmopt import estimators
+from kmopt.kernels import Categorical, Gaussian, Linear, Spectrum
+from tests.support import sample
+
+X, Y = sample(n=60, features=2)
+LABELS = np.array(["low", "mid", "high"])[np.digitize(Y, [-0.4, 0.5])]
+
+
+def ridge(X, y, lam=0.1, bandwidth=4.0):
+    f = km.Function(Gaussian(bandwidth), degree=0)
+    return km.Problem(cp.Minimize(lam * km.sqnorm(f) + cp.sum_squares(f(X) - y)))
+
+
+# The checks skip what needs other array libraries, and feed data on which some criteria are beyond floating point.
+@pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.SkipTestWarning", "ignore::sklearn.exceptions.ConvergenceWarning"
+)
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_scikit_learns_checks(name):
+    results = check_estimator(getattr(estimators, name)(*[ridge] * name.startswith("Criterion")))
+    assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_each_named_criterion_has_an_estimator():
+    covered = {getattr(getattr(estimators, name), "_criterion", ridge).__name__ for name in estimators.__all__}
+    assert covered >= {name for name in km.formulations.__all__ if not name.endswith("_dual")}
+
+
+def test_svc_matches_libsvm_with_weights_and_text_labels():
+    keywords, weights = {"C": 3, "class_weight": {"low": 2, "mid": 1, "high": 0.5}}, np.arange(60) % 3 + 1
+    ours = estimators.SVC(Gaussian(0.3), **keywords).fit(sp.csr_array(X), LABELS, weights)
+    peer = svm.SVC(gamma=1 / 0.3, tol=1e-9, **keywords).fit(X, LABELS, weights)
+    assert ours.decision_function(X) == pytest.approx(peer.decision_function(X), abs=1e-4)
+    assert (ours.support_.tolist(), ours.certificate_.ok) == (sorted(peer.support_), True)
+
+
+def test_probabilities_match_logistic_regression():
+    ours = estimators.LogisticClassifier(Linear(), C=2, class_weight="balanced").fit(X, Y > 0)
+    peer = linear_model.LogisticRegression(C=2, class_weight="balanced", tol=1e-10).fit(X, Y > 0)
+    assert ours.predict_proba(X) == pytest.approx(peer.predict_proba(X), abs=1e-6)
+
+
+def test_a_search_reaches_nested_kernels_in_a_pipeline():
+    def search(estimator, name, values):
+        pipeline = make_pipeline(StandardScaler(), estimator)
+        return (
+            GridSearchCV(pipeline, {f"svr__{name}": values}, cv=3)
+            .fit(pd.DataFrame(X), Y)
+            .cv_results_["mean_test_score"]
+        )
+
+    ours = search(estimators.SVR(Gaussian(1) + 1e-12 * Linear()), "kernel__k1__bandwidth", [0.5, 5])
+    assert ours == pytest.approx(search(svm.SVR(tol=1e-9), "gamma", [2, 0.2]), abs=1e-5)
+    with pytest.raises(ValueError, match="it has bandwidth"):
+        estimators.SVR().set_params(kernel__width=1)
+
+
+def test_a_search_reaches_the_keywords_of_a_typed_criterion():
+    search = GridSearchCV(estimators.CriterionRegressor(ridge), {"params__bandwidth": [1e-4, 0.2]}, cv=3).fit(X, Y)
+    assert search.predict(X) == pytest.approx(ridge(X, Y, bandwidth=0.2).solve().predict(X))
+
+
+def test_strings_and_mixed_tables():
+    strings = ["ab" * k + "c" * (5 - k) for k in range(6)]
+    fitted = pickle.loads(pickle.dumps(estimators.SVC(Spectrum(2), C=100).fit(strings, list("xxxyyy"))))
+    assert fitted.predict(strings).tolist() == list("xxxyyy")
+    frame, kernel = pd.DataFrame({"x": X[:, 0], "kind": LABELS}), Gaussian(1).on("x") * Categorical().on("kind")
+    expected = km.formulations.svr(frame, Y, kernel, C=1, epsilon=0.1).solve()
+    assert estimators.SVR(kernel).fit(frame, Y).predict(frame) == pytest.approx(expected.predict(frame))
+
+
+def test_stopping_short_warns():
+    with pytest.warns(ConvergenceWarning, match="NOT certified"):
+        assert not estimators.SVR(C=1e13).fit(X, Y).certificate_.ok
