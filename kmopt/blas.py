@@ -33,6 +33,11 @@ def matmul(left: Array, right: Array) -> Any:
     return blas.dgemm(1.0, first, second, trans_a=turn_first, trans_b=turn_second).T
 
 
+def symmetric_times(matrix: Array, vector: Array) -> Array:
+    """It reads one triangle only, and memory is what limits such a product."""
+    return matrix @ vector if matrix.size < _SERIAL else blas.dsymv(1.0, _fortran(matrix)[0], vector)
+
+
 def lower_square(matrix: Array) -> Array:
     """The lower triangle of matrixᵀ matrix, in Fortran order."""
     if not matrix.size:

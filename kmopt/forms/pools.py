@@ -1,6 +1,7 @@
 """A change of variables in a pool of functions, so that each norm belongs to one component."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Pool:
     """For each component, the position in the space of the norm that is its own."""
     constant: float = 0.0
 
-    @property
+    @cached_property
     def unmixing(self) -> Array:
         return np.linalg.inv(self.mixing[: len(self.space.functions)])
 

@@ -101,7 +101,9 @@ class Reduction:
         return all(
             c.role is Role.SHARED
             and _same_samples(c.gram, first.gram)
-            and (c.B != first.B).nnz == 0
+            and all(
+                np.array_equal(getattr(c.B, part), getattr(first.B, part)) for part in ("indptr", "indices", "data")
+            )
             and np.array_equal(c.cost, first.cost)
             for c in components
         )
@@ -175,6 +177,8 @@ class Reduction:
             columns = self._value_columns(function)
             places = np.concatenate([np.zeros(0, dtype=np.intp), *rows])
             picks.append(from_entries(np.ones(len(columns)), columns, places, shape))
+        if len(picks) == 1 and pool.mixing[0, 0] == 1:
+            return picks
         return [
             sum(
                 (weight * pick for weight, pick in zip(weights, picks, strict=True) if weight),
@@ -198,7 +202,7 @@ class Reduction:
         for pool in self.pools:
             gram, count = pool.space.gram, len(pool.space.functions)
             maps = self._columns_from_components(pool)
-            maps += [sp.csr_array(maps[0].shape)] * (len(pool.mixing) - count)
+            maps += [sp.csr_array(maps[0].shape) for _ in pool.mixing[count:]]
             matrices = [stated @ columns for columns in maps]
             for extra in range(count, len(pool.mixing)):
                 ties = selection(next_tie + np.arange(len(gram)), total).T.tocsr()

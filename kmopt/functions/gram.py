@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from kmopt.arrays import EPS, Array, Indices, ratio
-from kmopt.blas import length, matmul
+from kmopt.blas import length, matmul, symmetric_times
 from kmopt.functions.functionals import Functionals, gram_block, gram_diagonal, gram_times
 from kmopt.functions.unpenalised import Unpenalised
 from kmopt.kernels.base import Kernel
@@ -132,7 +132,7 @@ class Gram:
     def times(self, coef: Array) -> Array:
         """K coef. A certificate needs multiples of one product several times, so the last is kept."""
         if self.stored:
-            return matmul(self.matrix, coef)
+            return symmetric_times(self.matrix, coef)
         if self._last_product and coef.any():
             before, product = self._last_product
             factor = ratio(coef[largest := np.abs(coef).argmax()], before[largest])

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from kmopt.arrays import Array
+from kmopt.blas import matmul
 
 _WORTH_COMPILED = 50_000
 _MANY_FEATURES = 48
@@ -20,7 +21,7 @@ def squared_distances(X: Array, Y: Array, bandwidth: float = 0.0) -> Array:
         left, right = X - (mean := Y.mean(axis=0)), Y - mean
         lengths = [np.einsum("ij,ij->i", Z, Z) for Z in (left, right)]
         if max(length.max() for length in lengths) <= _LONGEST * bandwidth:
-            distances = (-2 * left) @ right.T
+            distances = matmul(-2 * left, right.T)
             distances += np.add.outer(*lengths)
             return np.maximum(distances, 0, out=distances)
     if len(X) * len(Y) < _WORTH_COMPILED:

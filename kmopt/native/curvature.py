@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg.blas import daxpy
 
 from kmopt.arrays import EPS, Array, Indices
-from kmopt.blas import length, matmul
+from kmopt.blas import length, matmul, symmetric_times
 from kmopt.forms.affine import Sparse, entry_rows
 from kmopt.functions.gram import Gram
 
@@ -112,7 +112,11 @@ class Dense(Curvature):
 
     def lift(self, change: Array) -> Array:
         moved = np.flatnonzero(change)
-        return matmul(change[moved], self.H[moved]) if 6 * len(moved) < len(change) else matmul(self.H, change)
+        return (
+            matmul(change[moved], self.H[moved])
+            if 6 * len(moved) < len(change)
+            else symmetric_times(self.H, change)
+        )
 
     def rows(self, chosen: Indices) -> Array:
         return self.H[chosen]
