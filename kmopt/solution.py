@@ -105,12 +105,14 @@ class Solution:
     def save(self, path: Any, columns: Iterable[str] | None = None) -> None:
         """Write a file that `km.load` reads. It holds the samples, and no code.
 
-        `columns` names the features, so that `kmopt predict` can find them in a table.
+        `columns` names the features, so that `kmopt predict` can find them in a table; a data frame's are known.
         """
         names = ("status", "solver_status", "value", "solver", "form", "iterations", "parameters")
         summary = {name: getattr(self, name) for name in names}
-        summary["columns"] = getattr(self, "columns", None) if columns is None else [str(name) for name in columns]
-        save(path, summary, self.certificate, self._snapshot())
+        snapshot = self._snapshot()
+        known = [getattr(self, "columns", None), *(function.columns for function in snapshot.functions.values())]
+        summary["columns"] = next(filter(None, known), None) if columns is None else [str(name) for name in columns]
+        save(path, summary, self.certificate, snapshot)
 
     def _snapshot(self) -> Snapshot:
         statement = self._statement

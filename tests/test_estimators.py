@@ -79,6 +79,10 @@ def test_strings_and_mixed_tables():
     strings = ["ab" * k + "c" * (5 - k) for k in range(6)]
     fitted = pickle.loads(pickle.dumps(estimators.SVC(Spectrum(2), C=100).fit(strings, list("xxxyyy"))))
     assert fitted.predict(strings).tolist() == list("xxxyyy")
+    typed = estimators.CriterionClassifier(lambda X, y: km.formulations.svm(X, y, Spectrum(2), C=100))
+    assert typed.fit(strings, list("xxxyyy")).decision_function(strings) == pytest.approx(
+        fitted.decision_function(strings)
+    )
     frame, kernel = pd.DataFrame({"x": X[:, 0], "kind": LABELS}), Gaussian(1).on("x") * Categorical().on("kind")
     expected = km.formulations.svr(frame, Y, kernel, C=1, epsilon=0.1).solve()
     assert estimators.SVR(kernel).fit(frame, Y).predict(frame) == pytest.approx(expected.predict(frame))

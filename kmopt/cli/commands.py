@@ -60,7 +60,10 @@ def _solve(arguments: argparse.Namespace) -> Outcome:
 
 
 def _picture(solution: Solution, job: sources.Job, ax: Any) -> None:
-    features, labelled = len(job.columns or ()), job.y is None or len(np.unique(job.y)) <= 10
+    features, labelled = (
+        len(job.columns or ()),
+        job.y is None or (len(np.unique(job.y)) == 2 or isinstance(job.problem.model, list)),
+    )
     if solution._found().shared:
         plots.kernel_weights(solution, ax)
     elif features == 1:
@@ -156,7 +159,7 @@ def _predict(arguments: argparse.Namespace) -> Outcome:
     if names is None and len(table.names) > 1:
         raise InputError(f"{arguments.model} does not name its columns; list them in order with --features.")
     X = table.numbers([table.position(name) for name in names or table.names])
-    scores = model.predict(X)
+    scores = model.predict(pd.DataFrame(X, columns=model.columns) if len(model.columns or ()) == X.shape[1] else X)
     columns: dict[str, Any] = dict.fromkeys(table.names)
     frame = table.cells
     for k, column in enumerate(np.atleast_2d(scores.T)):

@@ -18,6 +18,7 @@ from kmopt.extras import optional
 from kmopt.storage.archive import replacing
 
 _PICTURES = (".png", ".pdf", ".svg")
+_KNOWN_FORMATS = (".csv", ".mat", ".npy", ".npz", ".py", ".xlsx", *_PICTURES)
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,9 @@ def require_writable(arguments: argparse.Namespace) -> None:
             raise InputError(
                 f"--{option} {path} would overwrite another file of this command; choose another name."
             )
-        if (path.suffix.lower() not in _PICTURES) if option == "plot" else (path.suffix.lower() == ".xlsx"):
-            wanted = (
-                ", ".join(_PICTURES) if option == "plot" else ".npz" if arguments.command == "solve" else ".csv"
-            )
-            raise InputError(f"Cannot write {path} in that format; end its name in {wanted}.")
+        wanted = _PICTURES if option == "plot" else (".npz",) if arguments.command == "solve" else (".csv",)
+        if path.suffix.lower() not in wanted and (option == "plot" or path.suffix.lower() in _KNOWN_FORMATS):
+            raise InputError(f"Cannot write {path} in that format; end its name in {', '.join(wanted)}.")
         taken.append(path)
     if given.get("plot"):
         optional("matplotlib", "plots")

@@ -91,6 +91,8 @@ def _from_table(name: str, arguments: argparse.Namespace) -> Job:
         settings[key] = table.signs(position, arguments.positive) if labelled else table.numbers([position])[:, 0]
     named = arguments.features and [table.position(column) for column in arguments.features.split(",")]
     chosen = named or table.others(list(taken.values()))
+    if taken.get("y") in chosen:
+        raise InputError(f"--features holds the target, {arguments.target}; leave it out.")
     X, columns = table.numbers(chosen), [table.names[k] for k in chosen]
     kernels = [kernel for text in arguments.kernel for kernel in parse_kernels(text, columns)]
     if len(kernels) > 1 and name != "mkl":

@@ -28,9 +28,6 @@ class Dialect:
     sheet: str | None = None
 
 
-_AS_TEXT = {"header": None, "dtype": str, "keep_default_na": False}
-
-
 def read_cells(path: Path, dialect: Dialect) -> Any:
     """The file's cells as stripped text, indexed by row number, without its empty rows and columns."""
     try:
@@ -60,7 +57,9 @@ def _from_text(path: Path, dialect: Dialect) -> Any:
             skiprows=start,
             skip_blank_lines=False,
             skipinitialspace=True,
-            **_AS_TEXT,
+            header=None,
+            dtype=str,
+            keep_default_na=False,
         )
     except (ValueError, csv.Error, re.error) as error:
         raise InputError(
@@ -72,15 +71,22 @@ def _from_text(path: Path, dialect: Dialect) -> Any:
 
 
 def _from_workbook(path: Path, dialect: Dialect) -> Any:
-    optional("openpyxl", "xlsx")
+    """pandas would give nothing for an error or for a formula without a result, and so lose their rows."""
+    load = optional("openpyxl", "xlsx").load_workbook
     try:
-        sheets = pd.read_excel(path, sheet_name=None, engine="openpyxl", **_AS_TEXT)
+        results, formulas = (
+            {sheet.title: pd.DataFrame(sheet.values, dtype=object) for sheet in load(path, data_only=computed)}
+            for computed in (True, False)
+        )
     except (BadZipFile, KeyError, SyntaxError, ValueError) as error:
         raise InputError(f"Cannot read {path} as a workbook ({error}); save it again as .xlsx or .csv.") from None
-    names = [name for name, cells in sheets.items() if cells.size and dialect.sheet in (None, name)]
+    names = [
+        name for name, cells in formulas.items() if cells.notna().any(axis=None) and dialect.sheet in (None, name)
+    ]
     if len(names) != 1:
-        raise InputError(f"{path} has the sheets {list(sheets)}; choose one that holds data with --sheet.")
-    return sheets[names[0]].set_axis(sheets[names[0]].index + 1).iloc[dialect.skip_rows :]
+        raise InputError(f"{path} has the sheets {list(formulas)}; choose one that holds data with --sheet.")
+    cells = results[names[0]].where(results[names[0]].notna(), formulas[names[0]]).map(str, na_action="ignore")
+    return cells.set_axis(cells.index + 1).iloc[dialect.skip_rows :].astype(object)
 
 
 def as_floats(cells: Any, dialect: Dialect, where: str, otherwise: str = "") -> Array:
@@ -93,6 +99,8 @@ def as_floats(cells: Any, dialect: Dialect, where: str, otherwise: str = "") -> 
         way_out = (
             "pass --decimal , if that comma is a decimal mark"
             if "," in text and dialect.decimal == "."
+            else "save the workbook from a spreadsheet, which computes its formulas"
+            if text.startswith("=")
             else "correct it"
         )
         raise InputError(f"Row {row} of {where} {found}; {way_out}{otherwise}.")

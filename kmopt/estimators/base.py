@@ -60,11 +60,12 @@ class Estimator(BaseEstimator):
             keywords["weights"] = weights
         return criterion(*([X] if y is None else [X, y]), **keywords)
 
+    def _takes_as_it_is(self, X: Any) -> bool:
+        return any(isinstance(value, Kernel) and value.opaque for value in self.get_params().values())
+
     def _checked(self, X: Any, *y: Any, reset: bool, **options: Any) -> Any:
         """Numbers, unless a kernel takes strings, graphs or named columns."""
-        if any(
-            isinstance(value, Kernel) and value.opaque for value in self.get_params().values()
-        ) and not sp.issparse(X):
+        if self._takes_as_it_is(X) and not sp.issparse(X):
             if hasattr(X, "columns"):
                 validate_data(self, X, reset=reset, skip_check_array=True)
             check_consistent_length(X, *y)

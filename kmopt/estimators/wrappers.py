@@ -11,6 +11,7 @@ from sklearn.utils import _safe_indexing
 from kmopt.arrays import Array
 from kmopt.errors import InputError
 from kmopt.estimators.base import Classifier, Estimator, Regressor
+from kmopt.kernels.samples import holds_numbers, is_frame
 from kmopt.problem import Problem, as_problem
 
 
@@ -32,6 +33,11 @@ class Wrapper(Estimator):
         if self.params is None and any(name.startswith("params__") for name in params):
             self.params = {}
         return super().set_params(**params)
+
+    def _takes_as_it_is(self, X: Any) -> bool:
+        """The kernel is not known, so a data frame stays one, and so does a list of strings or graphs."""
+        listed = isinstance(X, list | tuple) or getattr(X, "ndim", 2) == 1
+        return is_frame(X) or (listed and not holds_numbers(X))
 
     def _problem(self, X: Any, y: Any, weights: Array) -> Problem:
         keywords = dict(self.params or {})

@@ -88,7 +88,9 @@ class Layout:
         return {name: value for name, value in vars(self).items() if name != "design"}
 
     def fitted(self, coef: Array, weights: Array) -> KnownFunction:
-        return KnownFunction.fitted(self.function.kernel, self.centres, coef, self.unpenalised, weights)
+        return KnownFunction.fitted(
+            self.function.kernel, self.centres, coef, self.unpenalised, weights, self.function.columns
+        )
 
 
 class Statement:

@@ -16,13 +16,15 @@ from kmopt.functions.losses import as_labels
 from kmopt.functions.unknown import Function, Unknown
 from kmopt.functions.unpenalised import Unpenalised
 from kmopt.kernels.base import Kernel, as_kernel
+from kmopt.kernels.samples import is_frame
 
 
 @dataclass(frozen=True)
 class Data:
     """Samples, targets and weights; `y` and `w` are arrays or the caller's own parameters."""
 
-    X: Array
+    X: Any
+    """Checked samples, or a data frame, from which a function learns its columns' names."""
     y: Any
     w: Any
 
@@ -80,7 +82,7 @@ def read_data(X: Any, y: Any, kernel: Kernel, weights: Any = None) -> Data:
         _require_nonnegative(w, "weights")
     elif (w < 0).any() or not w.any():
         raise InputError("weights must be nonnegative and not all zero; use 0 to leave a row out.")
-    return Data(points, _vector(y, "y", n), w)
+    return Data(X if is_frame(X) else points, _vector(y, "y", n), w)
 
 
 def read_labelled(X: Any, y: Any, kernel: Kernel, weights: Any = None) -> Data:

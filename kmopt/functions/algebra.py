@@ -6,13 +6,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from kmopt.arrays import Array, as_count, as_numbers
+from kmopt.arrays import Array, as_count, as_numbers, as_points
 from kmopt.errors import InputError
 from kmopt.functions.functionals import Functionals
 from kmopt.functions.shapes import Stretch
 from kmopt.functions.unpenalised import Basis
 from kmopt.kernels.base import Kernel, reader
-from kmopt.kernels.samples import is_records
+from kmopt.kernels.samples import as_numeric, chosen, column_names, holds_numbers, is_records, records_of
 
 
 class Member(ABC):
@@ -141,13 +141,30 @@ class KernelFunction(Member):
     kernel: Kernel
     features: int | None = None
     basis: Basis | None = None
+    columns: tuple[str, ...] | None = None
+    """The features' names, if its samples came in a data frame."""
 
     @abstractmethod
     def apply_to_kernel_part(self, functionals: Functionals) -> Any:
         """As `apply`, without the unpenalised part."""
 
+    def aligned(self, X: Any, name: str) -> Any:
+        """X with its columns in this function's order, and as numbers or as a table, whichever it was built on."""
+        names, own = column_names(X), self.columns
+        if own is None:
+            return as_numeric(X, name) if names and (self.features or 0) > 1 else X
+        if names is None:
+            if self.kernel.opaque and holds_numbers(X) and (points := as_points(X, name)).shape[1] == len(own):
+                return records_of(dict(zip(own, points.T, strict=True)), name)
+            return X
+        if set(own) <= set(names):
+            return X if names == own else chosen(X, list(own)) if is_records(X) else X[list(own)]
+        if self.kernel.opaque:
+            return X  # it may lack only columns that the kernel does not read
+        raise InputError(f"{name} has the columns {list(names)}, but the function takes {list(own)}; rename them.")
+
     def points(self, X: Any, name: str = "X") -> Array:
-        points = self.kernel.points(X, name)
+        points = self.kernel.points(self.aligned(X, name), name)
         if self.features not in (None, points.shape[1]):
             raise InputError(
                 f"{name} has {points.shape[1]} features but the function takes {self.features}; give it the "
@@ -167,6 +184,8 @@ class Combination(Member):
         self.constant = constant
 
     def points(self, X: Any, name: str = "X") -> Array:
+        for part in self.weights:
+            X = part.aligned(X, name)
         points = reader(part.kernel for part in self.weights)._read(X, name)
         for part in self.weights:
             part.points(points, name)

@@ -11,7 +11,7 @@ from kmopt.functions.algebra import KernelFunction
 from kmopt.functions.functionals import Functionals, gram_times
 from kmopt.functions.unpenalised import Unpenalised
 from kmopt.kernels.base import Kernel, as_kernel
-from kmopt.kernels.samples import as_given, is_records
+from kmopt.kernels.samples import as_given, column_names, is_records
 
 
 class KnownFunction(KernelFunction):
@@ -25,14 +25,22 @@ class KnownFunction(KernelFunction):
     def __init__(self, kernel: Kernel, centers: Any, coef: Any) -> None:
         functionals = Functionals.at(as_kernel(kernel).points(centers, "centers"))
         self._assign(kernel, functionals, as_vector(coef, "coef", len(functionals), "centre"), None, np.zeros(0))
+        self.columns = column_names(centers)
 
     @classmethod
     def fitted(
-        cls, kernel: Kernel, functionals: Functionals, coef: Array, part: Unpenalised | None, weights: Array
+        cls,
+        kernel: Kernel,
+        functionals: Functionals,
+        coef: Array,
+        part: Unpenalised | None,
+        weights: Array,
+        columns: tuple[str, ...] | None = None,
     ) -> "KnownFunction":
         """The expansion on any functionals, plus `weights` on the columns of an unpenalised part."""
         function = cls.__new__(cls)
         function._assign(kernel, functionals, coef, part, weights)
+        function.columns = columns
         return function
 
     def _assign(

@@ -63,4 +63,4 @@ def merged(combination: Combination, shared: SharedExpansion | None, has_constan
         polynomial[:count] += weights[:count]
         own += [weights[count:]] if unpenalised.basis else []
     weights = np.r_[polynomial, np.sum(own, axis=0) if own else []]
-    return KnownFunction.fitted(kernel, functionals, terms, target, weights).reporting(coef)
+    return KnownFunction.fitted(kernel, functionals, terms, target, weights, first.columns).reporting(coef)

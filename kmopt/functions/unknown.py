@@ -12,6 +12,7 @@ from kmopt.functions.functionals import Functionals, gram_block
 from kmopt.functions.placeholders import Evaluation, Norm
 from kmopt.functions.unpenalised import Basis, Unpenalised
 from kmopt.kernels.base import Kernel, as_kernel
+from kmopt.kernels.samples import column_names
 
 
 class Unknown(KernelFunction):
@@ -27,6 +28,11 @@ class Unknown(KernelFunction):
         # Orders functions by creation, as cvxpy orders its variables.
         self.serial: int = get_id()
         self._evaluations: dict[tuple[bytes, bool], Evaluation] = {}
+
+    def aligned(self, X: Any, name: str) -> Any:
+        if self.features is None and self.columns is None:
+            self.columns = column_names(X)
+        return super().aligned(X, name)
 
     def apply(self, functionals: Functionals, remember: bool = True) -> Any:
         return self._remembered(functionals, True) if remember else self._evaluation(functionals, True, "grid")

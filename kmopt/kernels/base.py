@@ -14,7 +14,7 @@ from kmopt.errors import InputError
 from kmopt.kernels.cholesky import pivoted_cholesky
 from kmopt.kernels.jets import Jet
 from kmopt.kernels.operators import INTEGRAL, Operator
-from kmopt.kernels.samples import as_numeric, is_records
+from kmopt.kernels.samples import as_numeric, column_names, is_frame, is_records
 from kmopt.kernels.tiles import for_each_tile
 
 _HIGHEST_POWER = 1_000
@@ -123,6 +123,8 @@ class Kernel(ABC):
 
     def __call__(self, X: Any, Y: Any = None) -> Array:
         """The Gram matrix of X, or the cross matrix of X and Y."""
+        if is_frame(Y) and (names := column_names(X)) and set(names) == set(Y.columns):
+            Y = Y[list(names)]
         left = self.points(X)
         right = left if Y is None else self.points(Y, "Y")
         if left.shape[1] != right.shape[1]:

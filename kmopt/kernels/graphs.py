@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from kmopt.arrays import Array, Indices, as_count, as_scalar, require_memory
 from kmopt.errors import InputError
 from kmopt.kernels.items import ItemKernel
-from kmopt.kernels.samples import Block, adjacency, as_cell, cells, is_graph
+from kmopt.kernels.samples import Block, adjacency, as_cell, cells, is_frame, is_graph
 
 
 def _require_graph(matrix: Array, name: str, symmetric: bool) -> None:
@@ -25,10 +25,17 @@ class NodeKernel(ItemKernel):
     """A function of the Laplacian L = D − A. The samples are nodes: a networkx graph's own, or row numbers."""
 
     def __init__(self, graph: Any, nodes: Any) -> None:
+        if is_graph(graph) or is_frame(graph):
+            own = list(graph.nodes if is_graph(graph) else graph.index)
+            if nodes is not None or (is_frame(graph) and own != list(graph.columns)):
+                raise InputError(
+                    "The graph names its own nodes, in one order for rows and columns; leave nodes out."
+                )
+            nodes = own
         self._graph = Block(adjacency(graph, "graph"))
         _require_graph(self._graph.array, "graph", symmetric=True)
         count = len(self._graph.array)
-        nodes = (graph.nodes if is_graph(graph) else range(count)) if nodes is None else nodes
+        nodes = range(count) if nodes is None else nodes
         self._rows = {as_cell(node, "nodes"): row for row, node in enumerate(nodes)}
         if list(self._rows.values()) != list(range(count)):
             raise InputError(f"nodes must name each of the graph's {count} nodes once.")

@@ -12,7 +12,17 @@ from kmopt.kernels.algebra import Composite, Wrapper, operand
 from kmopt.kernels.base import Kernel, Pieces, as_kernel
 from kmopt.kernels.jets import Jet
 from kmopt.kernels.operators import INTEGRAL, Operator
-from kmopt.kernels.samples import Block, as_any, as_given, as_table, chosen, fields, is_frame, is_records
+from kmopt.kernels.samples import (
+    Block,
+    as_any,
+    as_given,
+    as_table,
+    chosen,
+    fields,
+    holds_numbers,
+    is_frame,
+    is_records,
+)
 
 
 class OnInputs(Composite):
@@ -55,7 +65,8 @@ class OnColumns(OnInputs, Wrapper):
     def _read(self, X: Any, name: str) -> Array:
         if self._named and not (is_frame(X) or is_records(X)):
             raise InputError(f"{self!r} chooses columns by name, so {name} must be a data frame; or use positions.")
-        return as_table(X, name) if self.opaque or is_records(X) else Kernel._read(self, X, name)
+        mixed = is_records(X) or (self.opaque and not holds_numbers(X))
+        return as_table(X, name) if mixed else Kernel._read(self, X, name)
 
     def _inner(self, X: Array, name: str = "X") -> Array:
         present = fields(X) or range(X.shape[1])
@@ -64,7 +75,8 @@ class OnColumns(OnInputs, Wrapper):
                 have = [key for key in fields(X) if "\0" not in key] or f"{len(present)} columns"
                 raise InputError(f"{name} has no column {column!r} for {self!r}; it has {have}.")
         if not is_records(X):
-            return X.take(self.columns, axis=1)
+            taken = X.take(self.columns, axis=1)
+            return self.kernel._read(taken, name) if self.opaque else taken
         return self.kernel._read(chosen(X, [c if isinstance(c, str) else fields(X)[c] for c in self.columns]), name)
 
     def _within(self, operator: Operator) -> Operator:
@@ -100,6 +112,10 @@ class Rescaled(OnInputs):
         if self._scales.ndim != 1 or not self._scales.size or (self._scales <= 0).any():
             raise InputError("The bandwidths must be positive; pass one, or a list with one for each feature.")
         self.opaque, self.strictly_positive = False, kernel.strictly_positive
+        if _names_columns(kernel):
+            raise InputError(
+                f"{kernel!r} chooses columns by name; rescale first, as in k.standardized(X[names]).on(names)."
+            )
 
     def _arguments(self) -> tuple[Any, ...]:
         return self.kernel, Block(self._scales), Block(self._centre)
@@ -158,6 +174,13 @@ class Mapped(OnInputs, Wrapper):
 
     def __repr__(self) -> str:
         return f"{operand(self.kernel)}.after({name_of(self.function)})"
+
+
+def _names_columns(kernel: Kernel) -> bool:
+    named = isinstance(kernel, OnColumns) and kernel._named
+    return named or (
+        isinstance(kernel, Composite) and not isinstance(kernel, Mapped) and any(map(_names_columns, kernel.parts))
+    )
 
 
 def as_callable(function: Any, name: str) -> Any:

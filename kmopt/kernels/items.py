@@ -13,15 +13,15 @@ from kmopt.kernels.samples import Block, as_items, cells, identities
 
 class ItemKernel(Kernel):
     opaque = True
-    _item: Any = object
-    _wanted = "objects"
+    _item: Any
+    _wanted: str
 
     def _read(self, X: Any, name: str) -> Array:
         return as_items(X, name)
 
     def _check(self, X: Array, name: str) -> None:
         for row, cell in enumerate(cells(X)):
-            if cell is None or cell != cell or not isinstance(cell, self._item):
+            if not isinstance(cell, self._item) or cell != cell:
                 raise InputError(
                     f"Row {row} of {name} is {cell!r}, but {self!r} takes {self._wanted}; correct or remove it."
                 )

@@ -3,6 +3,7 @@
 They are held as records of shape (n, 1), with a field for each column, so that they slice and join as numbers do.
 """
 
+import datetime
 import hashlib
 import numbers
 from collections.abc import Iterable, Mapping
@@ -66,12 +67,21 @@ def adjacency(graph: Any, name: str) -> Array:
 
 
 def as_cell(item: Any, name: str) -> Any:
+    """One form for equal samples. What is missing becomes None, and a date its ISO text."""
     if isinstance(item, str):
         return str(item)
+    if isinstance(item, np.datetime64 | datetime.date) or type(item).__module__.startswith("pandas"):
+        import pandas as pd
+
+        if pd.api.types.is_scalar(item) and pd.isna(item):
+            return None
+        if isinstance(item, np.datetime64 | datetime.date):
+            return pd.Timestamp(item).isoformat()
+        return Block(item, name) if hasattr(item, "iloc") else str(item)
     if isinstance(item, numbers.Real | np.bool_):
         # A whole number too large for a float may be a label, which must not merge with its neighbour.
         return int(item) if isinstance(item, numbers.Integral) and float(item) != int(item) else float(item) + 0.0
-    if isinstance(item, tuple):
+    if isinstance(item, tuple) or (isinstance(item, list) and any(isinstance(part, str) for part in item)):
         return tuple(as_cell(part, name) for part in item)
     if isinstance(item, np.ndarray | list) or sp.issparse(item) or is_graph(item):
         return Block(adjacency(item, name))
@@ -100,7 +110,9 @@ def as_table(X: Any, name: str) -> Array:
         if len(names := [str(label) or " " for label in X.columns]) > len(set(names)):
             raise InputError(f"{name} has several columns of one name; rename all but one.")
         columns = [X.iloc[:, k].to_numpy() for k in range(len(names))]
-        columns = [column.astype(str) if column.dtype.kind in "mM" else column for column in columns]
+        columns = [
+            column.astype("m8[ns]").astype(str) if column.dtype.kind == "m" else column for column in columns
+        ]
         return records_of(dict(zip(names, columns, strict=True)), name)
     rows = X.toarray() if sp.issparse(X) else np.array(X, dtype=object)
     if rows.ndim not in (1, 2):
@@ -121,19 +133,27 @@ def as_items(X: Any, name: str) -> Array:
     return records_of({ITEM: list(listed)}, name)
 
 
-def as_any(X: Any, name: str) -> Array:
-    """Numbers if X is a plain array of them, and otherwise records."""
-    if is_records(X) or is_frame(X):
-        return as_table(X, name)
+def holds_numbers(X: Any) -> bool:
+    """Whether X is a plain array of numbers, each of which a float can hold."""
+    if sp.issparse(X) or is_records(X) or is_frame(X) or any(map(is_graph, X[:1] if isinstance(X, list) else ())):
+        return bool(sp.issparse(X))
     try:
-        plain = sp.issparse(X) or (np.asarray(X).dtype.kind in "biuf" and np.ndim(X) <= 2)
+        array = np.asarray(X)
     except ValueError:  # samples of different sizes
-        plain = False
-    return (
-        as_points(X, name)
-        if plain and not any(map(is_graph, X[:1] if isinstance(X, list) else ()))
-        else as_items(X, name)
-    )
+        return False
+    exact = array.dtype.kind in "bf" or (array.dtype.kind in "iu" and (np.abs(array) <= 2**53).all())
+    return bool(exact and array.ndim <= 2)
+
+
+def as_any(X: Any, name: str) -> Array:
+    if holds_numbers(X):
+        return as_points(X, name)
+    return as_table(X, name) if is_records(X) or is_frame(X) else as_items(X, name)
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    names = fields(X) if is_records(X) else tuple(X.columns) if is_frame(X) else ()
+    return names if names and all(isinstance(name, str) and "\0" not in name for name in names) else None
 
 
 def as_numeric(X: Any, name: str) -> Array:
@@ -179,4 +199,5 @@ def as_given(points: Any) -> Any:
         return [cell.array if isinstance(cell, Block) else cell for cell in cells(points)]
     import pandas as pd
 
-    return pd.DataFrame({key.lstrip("\0"): points[key][:, 0] for key in fields(points)})
+    frame = pd.DataFrame({key.lstrip("\0"): points[key][:, 0] for key in fields(points)}).infer_objects()
+    return frame if column_names(points) else frame.to_numpy()

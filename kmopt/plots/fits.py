@@ -13,7 +13,11 @@ from kmopt.solution import Solution
 _MOST_BARS = 30
 
 
-def _samples(X: Any, y: Any, features: int, picture: str) -> tuple[Array, Array]:
+def _samples(solution: Any, X: Any, y: Any, features: int, picture: str) -> tuple[Array, Array]:
+    if not isinstance(solution, Solution):
+        raise InputError(
+            f"solution is a {type(solution).__name__}; pass a Solution, such as an estimator's solution_."
+        )
     if (points := as_points(X)).shape[1] != features:
         raise InputError(
             f"X has {points.shape[1]} features, but {picture} draws {features}; use kkt for any number."
@@ -45,7 +49,7 @@ def _ring_support(ax: Any, solution: Solution, across: Array, up: Array) -> None
 
 def fit(solution: Solution, X: Any, y: Any, tube: float | None = None, ax: Any = None) -> Any:
     """The data on one feature, the fit, and its support vectors. `tube` is by default the parameter "epsilon"."""
-    (points, y), ax = _samples(X, y, 1, "fit"), axes(ax)
+    (points, y), ax = _samples(solution, X, y, 1, "fit"), axes(ax)
     grid = np.linspace(points.min(axis=0), points.max(axis=0), 500)
     curves, tube = solution.predict(_like(X, grid)), solution.parameters.get("epsilon") if tube is None else tube
     ax.scatter(points, y, s=10, color="0.45", label="data")
@@ -62,7 +66,8 @@ def fit(solution: Solution, X: Any, y: Any, tube: float | None = None, ax: Any =
 
 def boundary(solution: Solution, X: Any, y: Any = None, ax: Any = None) -> Any:
     """The data on two features, with the score's levels 0 and ±1; for several columns, where each is largest."""
-    (points, labels), ax = _samples(X, y, 2, "boundary"), axes(ax)
+    codes = None if y is None else np.unique(y, return_inverse=True)[1]
+    (points, labels), ax = _samples(solution, X, codes, 2, "boundary"), axes(ax)
     margin = 0.05 * np.where(np.ptp(points, axis=0), np.ptp(points, axis=0), 1)
     across, up = np.meshgrid(*np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, 200).T)
     scores = solution.predict(_like(X, np.column_stack([across.ravel(), up.ravel()])))
@@ -75,9 +80,7 @@ def boundary(solution: Solution, X: Any, y: Any = None, ax: Any = None) -> Any:
         ax.contour(
             across, up, scores.reshape(across.shape), levels, colors="black", linestyles=styles, linewidths=0.8
         )
-    ax.scatter(
-        *points.T, c=np.unique(labels, return_inverse=True)[1] if scores.ndim == 2 else labels > 0, s=10, **colours
-    )
+    ax.scatter(*points.T, c=labels, s=10, **colours)
     _ring_support(ax, solution, *points.T)
     return ax
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 import zipfile
 import zlib
@@ -20,10 +21,14 @@ FORMAT, VERSION = "kmopt solution", 1
 @contextmanager
 def replacing(path: Any) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole, and leaves it alone otherwise."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path is a {type(path).__name__}; pass the name of a file.")
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".kmopt-{uuid.uuid4().hex}.tmp")
     try:
         with partial.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -18,6 +18,8 @@ from kmopt.functions.unpenalised import Unpenalised
 from kmopt.reading import Reading, plain, scores
 from kmopt.storage.values import added
 
+_PROBES = 200
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -85,8 +87,10 @@ class Snapshot:
         )
 
     def probes(self) -> list[Array]:
-        """A few values of each function, by which loading recognises the user's code."""
-        return [function.apply(function.functionals.take(slice(4))) for function in self._all_functions]
+        """Values of each function from all over its data, by which loading recognises the user's code."""
+        return [
+            f.apply(f.functionals.take(slice(None, None, len(f.coef) // _PROBES + 1))) for f in self._all_functions
+        ]
 
     def to_frame(self) -> Any:
         import pandas as pd
@@ -143,6 +147,7 @@ def _function_data(function: KnownFunction) -> dict[str, Any]:
         "coef": function.coef,
         "unpenalised": part and {key: getattr(part, key) for key in ("degree", "basis", "centre", "scale")},
         "weights": function.unpenalised_weights,
+        "columns": function.columns,
     }
 
 
@@ -155,6 +160,6 @@ def _function(data: Mapping[str, Any]) -> KnownFunction:
         raise ValueError("a function's arrays differ in length")
     if functionals.only_values:
         functionals = replace(functionals, upper=functionals.points)
-    return KnownFunction.fitted(data["kernel"], functionals, data["terms"], part, data["weights"]).reporting(
-        data["coef"]
-    )
+    return KnownFunction.fitted(
+        data["kernel"], functionals, data["terms"], part, data["weights"], data["columns"]
+    ).reporting(data["coef"])

@@ -226,6 +226,8 @@ def test_a_workbook(run, tmp_path):
         frame.mask(frame == 2.6).to_excel(writer, sheet_name="holes", index=False)
     assert "--sheet" in run("solve", "svr", book, *SVR)[2]
     assert "Row 3 of column 'times'" in run("solve", "svr", book, *SVR, "--sheet", "holes")[2]
+    pd.concat([frame, pd.DataFrame({"times": ["=A2+1"], "accel": ["#N/A"]})]).to_excel(book, index=False)
+    assert "Row 135" in run("solve", "svr", book, *SVR)[2]
 
 
 def test_a_standardized_model_predicts_by_column_name(run, table, tmp_path):

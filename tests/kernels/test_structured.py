@@ -112,3 +112,32 @@ def test_columns_are_found_by_name_in_any_order():
 def test_bad_input(call, message):
     with pytest.raises(km.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "kernel", [k.Gaussian([1, 9]), k.Polynomial(2) + k.Linear().on("a"), k.Features(np.sin).on("b")]
+)
+def test_a_function_remembers_its_columns(kernel, tmp_path):
+    frame = pd.DataFrame({"a": [0.0, 1, 2, 4], "b": [3.0, 1, 4, 1]})
+    solution = km.formulations.mkl(frame, [0, 1, 0, 2], [kernel, k.Linear().on(0)], C=9, epsilon=0).solve()
+    solution.save(tmp_path / "fit")
+    for fitted in (solution, km.load(tmp_path / "fit", np.sin)):
+        for same in (frame[["b", "a"]], frame.assign(c="text")[["c", "b", "a"]], frame.to_numpy()):
+            assert np.array_equal(fitted.predict(same), solution.predict(frame))
+        with pytest.raises(km.InputError, match="column"):
+            fitted.predict(frame.set_axis(["x", "y"], axis=1))
+
+
+def test_a_users_function_gets_the_numbers_of_chosen_columns():
+    X = np.arange(1.0, 7).reshape(3, 2)
+    assert k.Custom(lambda A, B: np.minimum(A[:, :1], B.T)).on(1)(X) == pytest.approx(k.Intersection()(X[:, 1]))
+
+
+def test_equal_labels_are_equal_and_others_are_not():
+    days = pd.DataFrame({"t": np.array(["2020-01-01", "2020-01-02"], "M8[s]")})
+    assert np.array_equal(k.Categorical().on("t")(days, days.astype("M8[ns]")), np.eye(2))
+    assert np.array_equal(k.Custom(lambda s, t: s == t, pairwise=True)(np.array([2**53, 2**53 + 1])), np.eye(2))
+    with pytest.raises(km.InputError, match="Row 1"):
+        k.Categorical()(pd.array(["a", None], dtype="string"))
+    graph = nx.Graph([(2, 0), (0, 1)])
+    assert k.Diffusion(nx.to_pandas_adjacency(graph), 1) == k.Diffusion(graph, 1)
