@@ -38,13 +38,14 @@ class _Rounding:
 
     def __init__(self, homotopy: Homotopy, rate: float, x: Array, data: Velocity, velocity: Velocity) -> None:
         count, reaches = len(homotopy.coupling.rows), homotopy.coupling.reaches
-        self._count, self._weights = count, np.sqrt(np.abs(homotopy.stiffness))
+        weights, is_row = np.sqrt(np.abs(homotopy.stiffness)), np.arange(len(x)) < count
+        self._squares = np.array([is_row, ~is_row, is_row * weights**2, ~is_row * weights**2])
         # By the piece's parity, the kind of size and the pair. The last two kinds are the data and their velocity.
         table = np.zeros((2, 6, len(x)))
         table[1, 0, :count] = table[0, 1, count:] = 1
         table[1, 1, :count], table[0, 0, count:] = 1 / rate, rate
         table[0, 1, :count], table[1, 0, count:] = reaches[:count], reaches[count:]
-        table[0, 2, :count], table[1, 3, count:] = self._weights[:count], self._weights[count:]
+        table[0, 2, :count], table[1, 3, count:] = weights[:count], weights[count:]
         for kind, of in [(4, data), (5, velocity)]:
             table[0, kind] = np.abs(of.rows.centre) + np.abs(of.rows.width)
             table[1, kind] = np.abs(np.nan_to_num([of.rows.lower, of.rows.upper], posinf=0, neginf=0)).sum(axis=0)
@@ -55,12 +56,8 @@ class _Rounding:
         self._rate = rate
         self.place(homotopy.pieces)
 
-    def _sizes_of(self, x: Array) -> list[float]:
-        return [
-            length(part)
-            for whole in (x, self._weights * x)
-            for part in (whole[: self._count], whole[self._count :])
-        ]
+    def _sizes_of(self, x: Array) -> Array:
+        return np.sqrt(self._squares @ (x * x))
 
     def place(self, pieces: Indices) -> None:
         self._now = np.where(pieces % 2, self._table[1], self._table[0])
