@@ -62,8 +62,10 @@ class Settings:
 
     def watch(self, deadline: Deadline) -> Watch:
         options = self.options if self.only_native else {}
-        gradient = self.tol / 4 if options.get("mkl") == "simplemkl" else 0.0
-        return Watch(deadline, self.verbose, options.get("memory") or default_memory(), gradient)
+        simple = options.get("mkl") == "simplemkl"
+        return Watch(
+            deadline, self.verbose, options.get("memory") or default_memory(), self.aim or self.tol, simple
+        )
 
 
 def check_tolerance(tol: float) -> None:

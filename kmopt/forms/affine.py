@@ -1,5 +1,6 @@
 """Affine expressions of one long vector of columns, and cvxpy's affine atoms as operations on them."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +42,9 @@ def from_entries(values: Array, rows: Indices, columns: Indices, shape: tuple[in
 def widened(matrix: Sparse, width: int) -> Sparse:
     if matrix.shape[1] == width:
         return matrix
-    return sp.csr_array((matrix.data, matrix.indices, matrix.indptr), shape=(matrix.shape[0], width))
+    result = copy(matrix)
+    result.resize(matrix.shape[0], width)
+    return result
 
 
 def entry_rows(matrix: Sparse) -> Indices:
@@ -60,7 +63,9 @@ def scaled(matrix: Sparse, rows: Array, columns: Array | None = None) -> Sparse:
     data = matrix.data * np.repeat(rows, np.diff(matrix.indptr))
     if columns is not None:
         data *= columns[matrix.indices]
-    return sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
+    result = copy(matrix)  # SciPy's constructor checks its input, which takes far longer than this
+    result.data, result.indices, result.indptr = data, matrix.indices.copy(), matrix.indptr.copy()
+    return result
 
 
 def stacked(matrices: list[Sparse], width: int) -> Sparse:
@@ -126,7 +131,7 @@ class Affine:
         return Affine(scaled(self.matrix, factor.ravel()), np.asarray(self.offset * factor))
 
     def __neg__(self) -> "Affine":
-        return Affine(-self.matrix, np.asarray(-self.offset))
+        return self.times(-1.0)
 
     def __add__(self, other: "Affine") -> "Affine":
         offset = np.asarray(self.offset + other.offset)

@@ -9,21 +9,20 @@ from functools import cached_property
 import cvxpy as cp
 import numpy as np
 from scipy.linalg import eigh
+from scipy.optimize import nnls
 
 from kmopt.arrays import EPS, Array
 from kmopt.blas import matmul
 from kmopt.forms.form import Role
-from kmopt.forms.rows import Rows
 from kmopt.native.assembly import Assembly
-from kmopt.native.curvature import Factored
 from kmopt.native.logistic import solve_smooth
 from kmopt.native.newton_systems import NewtonSystems
 from kmopt.native.polylines import is_free
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
-from kmopt.native.working_sets import by_active_set
 
 _STEPS, _HALVINGS = 60, 10
+_DAMPING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,12 +93,15 @@ class Fit:
 
 
 def best_shares(fit: Fit, watch: Watch) -> Fit:
-    """Newton steps, each halved until J falls, until the gap is rounding."""
+    """Newton steps, each halved until J falls, until the gap is negligible."""
     best = fit
     for _ in range(_STEPS):
         noise = 64 * EPS * abs(fit.value)
         fit.report(watch)
-        if fit.gap <= 1e3 * noise or (target := _newton_target(fit, watch)) is None:
+        if (
+            fit.gap <= max(1e3 * noise, watch.tol / 200 * abs(fit.value))
+            or (target := _newton_target(fit, watch)) is None
+        ):
             break
         for halving in range(_HALVINGS):
             shares = fit.shares.copy()
@@ -121,17 +123,17 @@ def best_shares(fit: Fit, watch: Watch) -> Fit:
 
 
 def _newton_target(fit: Fit, watch: Watch) -> Array | None:
-    """The minimiser, on the simplex, of J's quadratic model."""
+    """The minimiser, on the simplex, of J's quadratic model, which a little damping makes ‖R x − b‖²/2."""
     merits, d = fit.merits, fit.shares[fit.shared]
     curvatures, axes = eigh(fit.hessian(watch) / merits.max())
-    root = axes * np.sqrt(np.maximum(curvatures, 0))
-    # The weights play the part of multipliers: α ≥ 0 with Σα = 1.
-    gradient = merits / merits.max()
-    rows, free_column = (
-        Rows.of(gradient + matmul(root, matmul(d, root)), lower=0.0),
-        Rows.of(0.0, lower=0.0, upper=0.0),
-    )
-    simplex = Program(Factored(root, np.zeros(len(d))), np.ones((len(d), 1)), np.ones(1), rows, free_column)
-    start = State(d, np.ones(1), matmul(d, root))
-    found = by_active_set(simplex, start, rows.centre + 1 - gradient, Watch(watch.deadline), 50 + 10 * len(d))
-    return found.alpha / found.alpha.sum() if found.exact else None
+    roots = np.sqrt(np.maximum(curvatures, 0) + _DAMPING)
+    R = roots[:, None] * axes.T
+    b = R @ d + axes.T @ (merits / merits.max() - 1) / roots
+    # On the simplex R x − b = (R − b1ᵀ) x, and the least such vector is a multiple of a nonnegative fit's.
+    matrix = R - b[:, None]
+    matrix /= np.linalg.norm(matrix @ d) or 1.0
+    try:
+        x = nnls(np.vstack([matrix, np.ones(len(d))]), np.r_[np.zeros(len(d)), 1], maxiter=30 * len(d))[0]
+    except RuntimeError:
+        return None
+    return x / x.sum()

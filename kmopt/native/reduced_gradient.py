@@ -12,7 +12,7 @@ _STEPS, _SEARCHES = 3_000, 12
 def by_reduced_gradient(fit: Fit, watch: Watch) -> Fit:
     for _ in range(_STEPS):
         fit.report(watch)
-        if fit.gap <= watch.reduced_gradient * abs(fit.value) or (moved := _step(fit, watch)) is fit:
+        if fit.gap <= watch.tol / 4 * abs(fit.value) or (moved := _step(fit, watch)) is fit:
             break
         fit = moved
     return fit

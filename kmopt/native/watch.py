@@ -21,8 +21,10 @@ class Watch:
     deadline: Deadline = field(default_factory=Deadline)
     verbose: bool = False
     memory: float = _DEFAULT_MEMORY
-    reduced_gradient: float = 0.0
-    """The gap to which SimpleMKL's steps take the kernel weights, if they replace Newton's."""
+    tol: float = 0.0
+    """The relative gap that the caller needs, where steps on kernel weights may stop."""
+    reduced_gradient: bool = False
+    """Whether those are SimpleMKL's steps, and not Newton's."""
     steps: int = 0
     _started: float = field(default_factory=time.perf_counter)
 
