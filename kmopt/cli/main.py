@@ -4,7 +4,7 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 
 from kmopt.cli.parser import parser
 from kmopt.errors import KmoptError, NotCertifiedWarning
@@ -21,11 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning), redirect_stdout(sys.stderr):
             outputs.require_writable(arguments)
             outcome = commands.COMMANDS[arguments.command](arguments)
-        print(outputs.as_json(outcome.data) if arguments.json else outcome.text, flush=True)
+        with suppress(BrokenPipeError):  # a reader such as head has seen enough, but the files are still wanted
+            print(outputs.as_json(outcome.data) if arguments.json else outcome.text, flush=True)
         outputs.write_files(outcome, arguments)
     except KmoptError as error:
         print(f"kmopt: {error}", file=sys.stderr)
         return 2
-    except BrokenPipeError:  # the reader, such as head, has seen enough
-        return 0
     return 0 if outcome.certified else 1

@@ -291,3 +291,10 @@ def test_plots_and_files(run, tmp_path, arguments):
     assert run(*arguments, "--plot", tmp_path / "picture.png", "--output", tmp_path / "result")[0] == 0
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["picture.png", "result"]
+
+
+def test_a_closed_pipe_loses_no_file(tmp_path):
+    command = [sys.executable, "-m", "kmopt", "solve", "svr", MCYCLE, *SVR, "--output", tmp_path / "model.npz"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd=ROOT) as process:
+        process.stdout.close()
+    assert km.load(tmp_path / "model.npz").value == pytest.approx(OPTIMUM)
