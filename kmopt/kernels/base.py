@@ -54,6 +54,12 @@ class Kernel(ABC):
     smoothness: float = 0
     """How many times it can be differentiated, in s and t together. Above 0 a subclass supplies `_jet`."""
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # A proof of positivity is not inherited by a formula that kmopt has never seen.
+        if not cls.__module__.startswith("kmopt.") and "proven_positive" not in vars(cls):
+            cls.proven_positive = False
+
     @abstractmethod
     def _matrix(self, X: Array, Y: Array) -> Array:
         """k(X[i], Y[j]) for checked points, in a new array."""

@@ -1,3 +1,4 @@
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -40,6 +41,20 @@ def test_a_function_takes_only_what_is_positive_on_its_data(kernel, kind, degree
     else:
         with pytest.raises(km.InputError, match="Expansion"):
             svr(X, Y, k.Linear() / 100 + kernel, C=1, epsilon=0.1)
+
+
+@pytest.mark.parametrize(("base", "arguments"), [(k.Kernel, ()), (k.Gaussian, (1,))])
+def test_a_users_subclass_is_tested_for_positivity(base, arguments):
+    class FlatTopped(base):
+        def _matrix(self, A, B):
+            return np.exp(-(cdist(A, B) ** 4))
+
+    kernel = FlatTopped(*arguments)
+    assert np.linalg.eigvalsh(kernel(X))[0] < -0.1
+    with pytest.raises(km.InputError, match="indefinite"):
+        svr(X, Y, kernel, C=0.01, epsilon=0.1)
+    with pytest.raises(km.InputError, match="indefinite"):
+        km.Problem(cp.Minimize(cp.sum_squares((f := km.Function(kernel))(X) - Y) + km.sqnorm(f))).solve()
 
 
 def test_clipping_and_flipping():
