@@ -9,18 +9,22 @@ from kmopt.errors import InputError
 from kmopt.kernels.base import as_kernel
 
 _ON_NUMBERS = [
-    *(
-        "ChiSquared",
-        "Correlation",
-        "Cosine",
-        "Cubic",
-        "Gaussian",
-        "Hellinger",
-        "Intersection",
-        "Laplacian",
-        "Linear",
-    ),
-    *("LocalGaussian", "Matern", "Periodic", "Polynomial", "Rational", "Tanh", "ThinPlate"),
+    "ChiSquared",
+    "Correlation",
+    "Cosine",
+    "Cubic",
+    "Gaussian",
+    "Hellinger",
+    "Intersection",
+    "Laplacian",
+    "Linear",
+    "LocalGaussian",
+    "Matern",
+    "Periodic",
+    "Polynomial",
+    "Rational",
+    "Tanh",
+    "ThinPlate",
 ]
 KERNELS = {name: getattr(kernels, name) for name in _ON_NUMBERS}
 _METHODS = ("exp", "on", "polynomial", "unit_diagonal")

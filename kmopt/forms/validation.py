@@ -17,6 +17,7 @@ from kmopt.arrays import EPS, Array, as_numbers
 from kmopt.errors import InputError
 from kmopt.forms.trees import constant_value, nodes, rewrite
 from kmopt.functions.placeholders import Norm
+from kmopt.kernels.spectra import unit_scaled
 
 _NOT_CONTINUOUS = ("integer", "boolean", "complex", "imag", "hermitian")
 
@@ -84,8 +85,8 @@ def _safe_node(node: Any, done: dict[int, Any]) -> Any:
 
 def quadratic_root(P: Array) -> tuple[float, Array]:
     """The sign s and the matrix F with P = s FᵀF."""
-    sizes = np.sqrt(np.where(P.diagonal() != 0, np.abs(P.diagonal()), 1.0))
-    eigenvalues, vectors = np.linalg.eigh((P + P.T) / 2 / np.outer(sizes, sizes))
+    balanced, sizes = unit_scaled((P + P.T) / 2)
+    eigenvalues, vectors = np.linalg.eigh(balanced)
     sign = 1.0 if eigenvalues[-1] >= -eigenvalues[0] else -1.0
     eigenvalues *= sign
     if eigenvalues.min() < -64 * EPS * np.linalg.norm(eigenvalues):

@@ -63,6 +63,11 @@ class ActiveSet:
     def state(self) -> State:
         return State(self.alpha, self.u, self.w)
 
+    @property
+    def x(self) -> Array:
+        """The unknowns (α, u) of the coupled system."""
+        return np.r_[self.alpha[self.coupling.rows], self.u]
+
     def _range(self) -> Array:
         return self._ranges[:, self.pieces, self._all]
 

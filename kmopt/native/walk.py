@@ -98,10 +98,10 @@ class Walk:
     def __init__(
         self, program_at: Callable[[float], Program], velocity: Velocity, start: ActiveSet, t: float, end: float
     ) -> None:
-        self._program_at, self._point, self._t, self._end = program_at, start, t, end
+        self._program_at, self._t, self._end = program_at, t, end
         self._coupling, self._sign = start.coupling, 1.0 if end >= t else -1.0
         self._velocity = velocity if end >= t else velocity.reversed()
-        self._x = np.r_[start.alpha[start.coupling.rows], start.u]
+        self._x = start.x
         self._pieces, self._all = start.pieces.copy(), np.arange(len(self._x))
         self.ray: Array | None = None
         self.sound = self._begin_stage()
@@ -122,12 +122,9 @@ class Walk:
         if (np.abs(point.defects()) > noise / 2).any():
             size = length(self._x)
             # A refinement that goes far has followed the rounding.
-            if (
-                not point.solve(Watch(), 200 + len(noise))
-                or length(np.r_[point.alpha[coupling.rows], point.u]) > 3 * size + 1
-            ):
+            if not point.solve(Watch(), 200 + len(noise)) or length(point.x) > 3 * size + 1:
                 return False
-        self._x, self._homotopy.pieces = np.r_[point.alpha[coupling.rows], point.u], point.pieces
+        self._x, self._homotopy.pieces = point.x, point.pieces
         self._pieces, self._fast = point.pieces, 1e5 * (1 + length(self._x))
         self._homotopy.damp(LEAST_DAMPING)
         self._motion = Motion(self._homotopy, point.here, self._velocity)

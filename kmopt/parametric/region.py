@@ -59,7 +59,7 @@ class Region:
                 motion.aim()
         self.parameters: tuple[str, ...] = tuple(parameter.name() for parameter in found)
         self.reciprocal: tuple[bool, ...] = tuple(family.reciprocal.tolist())
-        self._x, self._dx = np.r_[point.alpha[family.coupling.rows], point.u], np.array([m.dx for m in motions])
+        self._x, self._dx = point.x, np.array([m.dx for m in motions])
         # In units of the start, where a rate that is only rounding shows as such.
         rooms, unit = motions[0].rooms.ravel(), np.abs(family.start)
         rates = np.array([motion.closing.ravel() for motion in motions]).T[rooms < np.inf]
