@@ -89,11 +89,29 @@ def require_memory(entries: float, what: str, way_out: str = "use fewer rows or 
         )
 
 
+def marked(count: int, places: Indices) -> Mask:
+    mask = np.zeros(count, dtype=bool)
+    mask[places] = True
+    return mask
+
+
 def all_but(count: int, removed: Indices) -> Indices:
     """The numbers below `count`, without some. It is far quicker than a difference of sets."""
-    kept = np.ones(count, dtype=bool)
-    kept[removed] = False
-    return np.flatnonzero(kept)
+    return (~marked(count, removed)).nonzero()[0]
+
+
+def sums(labels: Indices, values: Array, count: int) -> Array:
+    """The sum of the values that have each label below `count`."""
+    return np.bincount(labels, values, count).astype(float, copy=False)  # of no values, it would be integers
+
+
+def run_starts(first: NDArray[Any], second: NDArray[Any] | None = None) -> Indices:
+    """Where each run of equal keys, or of equal pairs of keys, begins."""
+    begins = np.ones(len(first), dtype=bool)
+    begins[1:] = first[1:] != first[:-1]
+    if second is not None:
+        begins[1:] |= second[1:] != second[:-1]
+    return begins.nonzero()[0]
 
 
 def ratio(top: Any, bottom: Any) -> Any:

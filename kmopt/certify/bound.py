@@ -8,12 +8,12 @@ import scipy.sparse as sp
 from kmopt import blas
 from kmopt.arrays import EPS, Array, Mask
 from kmopt.certify.repair import DualSet, repair
-from kmopt.forms.affine import selection
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.design import Design
 from kmopt.forms.form import Component, Form, Role
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import Balanced
+from kmopt.forms.sparse import selection
 
 # Equalities met to rounding prove a bound only if exact ones hold nearby. That takes columns
 # that are well conditioned, or else exactly dependent.

@@ -8,10 +8,10 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from kmopt.arrays import EPS, Array, Indices, Mask, ratio
-from kmopt.forms.affine import product, scaled
 from kmopt.forms.cones import Cones
 from kmopt.forms.design import Design
 from kmopt.forms.rows import Rows
+from kmopt.forms.sparse import product, scaled
 
 _STEPS = 40
 

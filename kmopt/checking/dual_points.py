@@ -16,13 +16,13 @@ from kmopt.checking.claims import main_function, read_expansion
 from kmopt.checking.completion import in_space
 from kmopt.deadline import Deadline
 from kmopt.errors import InputError
-from kmopt.forms.affine import Sparse, selection
 from kmopt.forms.design import Design
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.lowering import LINEAR_CONSTRAINTS
 from kmopt.forms.prices import orientation
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.rows import Rows
+from kmopt.forms.sparse import Sparse, selection
 from kmopt.forms.statement import Statement
 from kmopt.functions.unknown import Function
 from kmopt.solvers.auxiliary import solve_auxiliary
@@ -127,7 +127,7 @@ def demands_of(reduction: Reduction, point: DualPoint, layout: Reduction, refere
 def _data_term(reduction: Reduction) -> tuple[Any, Indices]:
     pairing, lowering = reduction.pairing, reduction.lowering
     terms, others = lowering.term_of[pairing.origin], ~np.isin(np.arange(len(pairing.rows)), reduction.form.own)
-    others &= ~lowering.is_foreign[pairing.origin] & (np.diff(pairing.matrix.indptr) > 0)
+    others &= ~lowering.is_foreign[pairing.origin] & (pairing.matrix.counts > 0)
     if not others.any():
         raise InputError(
             "dual is a vector, but the problem has no loss to match it to; pass {constraint: multiplier}."

@@ -10,10 +10,11 @@ import numpy as np
 from kmopt.arrays import Array, Indices, ratio
 from kmopt.explaining.matching import Map, Matcher
 from kmopt.explaining.notation import Math, prose
-from kmopt.forms.affine import Affine, Sparse, scaled
+from kmopt.forms.affine import Affine
 from kmopt.forms.prices import orientation
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.rows import Rows
+from kmopt.forms.sparse import Sparse
 
 
 @dataclass
@@ -71,7 +72,10 @@ def paired_block(matcher: Matcher, node: Any, rows: Indices, source: Math) -> Bl
     return Block(
         source,
         len(rows),
-        [scaled(s.pairing.matrix[rows], c) for s, c in zip(matcher.samples, factors, strict=True)],
+        [
+            s.pairing.matrix.take(rows).scaled(c).csr(s.system.width)
+            for s, c in zip(matcher.samples, factors, strict=True)
+        ],
         coefficient(turned, "centre", "data"),
         coefficient(turned, "width", "half widths"),
         matcher.vector([part.softness / 2 for part in turned], prose("the weights of the squares in @", source)),
@@ -88,7 +92,9 @@ def paired_block(matcher: Matcher, node: Any, rows: Indices, source: Math) -> Bl
 
 def conic_block(matcher: Matcher, parts: list[Affine], source: Math) -> Block:
     centre = matcher.vector([-part.offset for part in parts], prose("the constants in @", source))
-    return Block(source, parts[0].size, [part.matrix for part in parts], centre)
+    return Block(
+        source, parts[0].size, [part.matrix.csr(matcher.samples[0].system.width) for part in parts], centre
+    )
 
 
 def _turned(rows: Rows, factor: Array) -> Rows:

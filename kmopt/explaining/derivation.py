@@ -77,7 +77,7 @@ class Derivation:
         if isinstance(cones, QuadraticCones | ExponentialCones | PowerCones):
             parts = [rows[:, 0], rows[:, 1], rows[:, 2:].ravel()]
         p, q = conic.take(parts[0]), conic.take(parts[min(1, len(parts) - 1)])
-        if isinstance(cones, QuadraticCones) and not (p.matrix != q.matrix).nnz and (p.offset == q.offset).all():
+        if isinstance(cones, QuadraticCones) and p.matrix.matches(q.matrix).all() and (p.offset == q.offset).all():
             del parts[1]  # ‖x‖ ≤ t has one multiplier for t
         taken: list[list[Affine]] = [[s.system.conic.take(part) for s in self.matcher.samples] for part in parts]
         return [conic_block(self.matcher, part, prose("a cone's entries")) for part in taken]

@@ -14,8 +14,8 @@ import scipy.sparse as sp
 from kmopt.arrays import Array
 from kmopt.explaining.legend import Legend
 from kmopt.explaining.notation import Math
-from kmopt.forms.affine import Sparse
 from kmopt.forms.reduction import Reduction
+from kmopt.forms.sparse import Sparse
 from kmopt.forms.trees import constant_value, nodes, unwrapped
 
 _MOST_FACTORS = 3

@@ -1,6 +1,6 @@
 """Affine expressions of one long vector of columns, and cvxpy's affine atoms as operations on them."""
 
-from copy import copy
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,98 +14,35 @@ from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.affine.wraps import Wrap
 
-from kmopt.arrays import Array, Indices, require_memory
+from kmopt.arrays import Array, Indices, sums
+from kmopt.forms.row_matrix import RowMatrix
+from kmopt.forms.sparse import Sparse, product
 from kmopt.forms.trees import STACKS, apply_atom, dense
-
-Sparse = Any
 
 # Atoms that only pick and rearrange the entries of their arguments.
 _SELECTIONS = (index, special_index, cp.reshape, cp.transpose, Promote, broadcast_to, Wrap, cp.conj, *STACKS)
 
 
-def selection(columns: Indices, width: int, weights: Any = 1.0) -> Sparse:
-    """The matrix whose row i holds weights[i] in column columns[i]."""
-    data = np.broadcast_to(weights, columns.shape).astype(float)
-    # Most matrices descend from these, and inherit the short indices.
-    index = sp.get_index_dtype(maxval=max(width, len(columns) + 1))
-    return sp.csr_array(
-        (data, columns.astype(index), np.arange(len(columns) + 1, dtype=index)), (len(columns), width)
-    )
-
-
-def from_entries(values: Array, rows: Indices, columns: Indices, shape: tuple[int, int]) -> Sparse:
-    """With short indices where they will do."""
-    index = sp.get_index_dtype(maxval=max(*shape, len(values)))
-    return sp.csr_array((values, (rows.astype(index), columns.astype(index))), shape)
-
-
-def widened(matrix: Sparse, width: int) -> Sparse:
-    if matrix.shape[1] == width:
-        return matrix
-    result = copy(matrix)
-    result.resize(matrix.shape[0], width)
-    return result
-
-
-def entry_rows(matrix: Sparse) -> Indices:
-    """The row of each stored entry."""
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-
-
-def is_diagonal(matrix: Sparse) -> bool:
-    """Whether it is square, with exactly its diagonal stored."""
-    places = np.arange(matrix.shape[1] + 1)
-    return np.array_equal(matrix.indptr, places) and np.array_equal(matrix.indices, places[:-1])
-
-
-def scaled(matrix: Sparse, rows: Array, columns: Array | None = None) -> Sparse:
-    """diag(rows) · matrix · diag(columns)."""
-    data = matrix.data * np.repeat(rows, np.diff(matrix.indptr))
-    if columns is not None:
-        data *= columns[matrix.indices]
-    result = copy(matrix)  # SciPy's constructor checks its input, which takes far longer than this
-    result.data, result.indices, result.indptr = data, matrix.indices.copy(), matrix.indptr.copy()
-    return result
-
-
-def stacked(matrices: list[Sparse], width: int) -> Sparse:
-    return sp.vstack([widened(m, width) for m in matrices] or [sp.csr_array((0, width))], format="csr")
-
-
-def product(left: Sparse, right: Sparse) -> Sparse:
-    """left @ right, through BLAS where the two are really dense."""
-    sparse_work = np.diff(right.indptr)[left.indices].sum(dtype=float)
-    if sparse_work > 1e6:
-        inner, outer = np.unique(left.indices), np.unique(right.indices)
-        if 30 * sparse_work > left.shape[0] * len(inner) * len(outer):
-            require_memory(5 * left.shape[0] * len(outer), "A product of dense matrices in the criterion")
-            block = sp.csr_array(left[:, inner].toarray() @ right[inner][:, outer].toarray())
-            shape = (left.shape[0], right.shape[1])
-            return sp.csr_array((block.data, outer[block.indices], block.indptr), shape=shape)
-    return left @ right
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Affine:
     """matrix @ x + offset, with one row for each entry of `offset`, in C order."""
 
-    matrix: Sparse
+    matrix: RowMatrix
     offset: Array
 
     @classmethod
     def constant(cls, value: Array) -> "Affine":
-        return cls(sp.csr_array((value.size, 1)), value)
+        return cls(RowMatrix.empty(value.size), value)
 
     @classmethod
     def columns(cls, columns: Indices) -> "Affine":
-        return cls(selection(columns.ravel(), columns.max(initial=0) + 1), np.zeros(columns.shape))
+        return cls(RowMatrix.picking(columns.ravel()), np.zeros(columns.shape))
 
     @classmethod
     def stack(cls, parts: list["Affine"]) -> "Affine":
         """All the entries, in one vector."""
-        width = max((part.matrix.shape[1] for part in parts), default=1)
         offsets = [part.offset.ravel() for part in parts]
-        return cls(stacked([part.matrix for part in parts], width), np.concatenate([np.zeros(0), *offsets]))
+        return cls(RowMatrix.stack([part.matrix for part in parts]), np.concatenate([np.zeros(0), *offsets]))
 
     @property
     def size(self) -> int:
@@ -116,30 +53,38 @@ class Affine:
         return np.arange(self.size).reshape(self.offset.shape)
 
     def take(self, positions: Indices) -> "Affine":
-        return Affine(self.matrix[positions.ravel()], np.asarray(self.offset.ravel()[positions]))
+        return Affine(self.matrix.take(positions.ravel()), np.asarray(self.offset.ravel()[positions]))
 
     def broadcast(self, shape: tuple[int, ...]) -> "Affine":
-        if np.prod(shape, dtype=int) == self.size:
+        if shape == self.offset.shape:
+            return self
+        if math.prod(shape) == self.size:
             return Affine(self.matrix, self.offset.reshape(shape))
+        if not self.matrix.nnz:
+            return Affine.constant(np.full(shape, self.offset))
         return self.take(np.broadcast_to(self.positions, shape))
 
     def mapped(self, matrix: Sparse, shape: tuple[int, ...]) -> "Affine":
-        return Affine(product(matrix, self.matrix), (matrix @ self.offset.ravel()).reshape(shape))
+        return Affine(
+            RowMatrix.of(product(matrix, self.matrix.csr())), (matrix @ self.offset.ravel()).reshape(shape)
+        )
 
-    def times(self, factor: Any) -> "Affine":
-        factor = np.broadcast_to(factor, self.offset.shape)
-        return Affine(scaled(self.matrix, factor.ravel()), np.asarray(self.offset * factor))
+    def summed(self, groups: Indices, shape: tuple[int, ...]) -> "Affine":
+        """Each entry is added to that entry of the result which `groups` names."""
+        groups, count = groups.ravel(), math.prod(shape)
+        offset = sums(groups, self.offset.ravel(), count)
+        return Affine(self.matrix.summed(groups, count), offset.reshape(shape))
+
+    def times(self, factor: Array | float) -> "Affine":
+        by_row = factor if isinstance(factor, float) else np.full(self.offset.shape, factor).ravel()
+        return Affine(self.matrix.scaled(by_row), np.asarray(self.offset * factor))
 
     def __neg__(self) -> "Affine":
         return self.times(-1.0)
 
     def __add__(self, other: "Affine") -> "Affine":
         offset = np.asarray(self.offset + other.offset)
-        left, right = self.broadcast(offset.shape).matrix, other.broadcast(offset.shape).matrix
-        if not left.nnz or not right.nnz:
-            return Affine(left if left.nnz else right, offset)
-        width = max(left.shape[1], right.shape[1])
-        return Affine(widened(left, width) + widened(right, width), offset)
+        return Affine(self.broadcast(offset.shape).matrix + other.broadcast(offset.shape).matrix, offset)
 
     def __sub__(self, other: "Affine") -> "Affine":
         return self + -other
@@ -148,13 +93,10 @@ class Affine:
 def groups(node: Any) -> Indices:
     """For an atom that reduces along an axis, the entry of the result to which each entry contributes."""
     shape = node.args[0].shape
+    if node.size == 1:
+        return np.zeros(shape, dtype=np.intp)
     kept = np.zeros(shape, dtype=bool).any(axis=node.axis, keepdims=True).shape
     return np.broadcast_to(np.arange(node.size).reshape(kept), shape)
-
-
-def summed(node: Any, terms: Affine) -> Affine:
-    """Add up `terms` as the node reduces its argument."""
-    return terms.mapped(selection(groups(node).ravel(), node.size).T.tocsr(), node.shape)
 
 
 def apply_linear(node: Any, args: list[Affine]) -> Affine:
@@ -162,12 +104,12 @@ def apply_linear(node: Any, args: list[Affine]) -> Affine:
     if isinstance(node, cp.AddExpression):
         if len(args) <= 3:
             return sum(args[1:], args[0]).broadcast(node.shape)
-        adder = selection(np.tile(np.arange(node.size), len(args)), node.size).T.tocsr()
-        return Affine.stack([arg.broadcast(node.shape) for arg in args]).mapped(adder, node.shape)
+        terms = Affine.stack([arg.broadcast(node.shape) for arg in args])
+        return terms.summed(np.arange(terms.size) % node.size, node.shape)
     if isinstance(node, NegExpression):
         return -args[0]
     if isinstance(node, cp.Sum):
-        return summed(node, args[0])
+        return args[0].summed(groups(node), node.shape)
     if isinstance(node, _SELECTIONS):
         starts = np.cumsum([0] + [arg.size for arg in args])
         picked = apply_atom(node, [arg.positions + start for arg, start in zip(args, starts, strict=False)])
@@ -187,6 +129,8 @@ def apply_matrix_product(node: Any, other: Affine) -> Affine:
     value = node.args[0 if on_left else 1].value
     if not sp.issparse(value):
         value = dense(value)
+        if value.shape == other.offset.shape == (other.size,):
+            return other.times(value).summed(np.zeros(other.size, dtype=np.intp), node.shape)
     if value.ndim < 2:
         value = value.reshape((1, -1) if on_left else (-1, 1))
     matrix = sp.csr_array(value if on_left else value.T)

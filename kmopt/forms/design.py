@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from kmopt.arrays import Array, Indices, Mask, require_memory
 from kmopt.blas import matmul
-from kmopt.forms.affine import Sparse, is_diagonal, product, scaled, selection
+from kmopt.forms.sparse import Sparse, is_diagonal, product, scaled, selection
 
 
 @dataclass(frozen=True, eq=False)

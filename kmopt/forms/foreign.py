@@ -10,8 +10,9 @@ from cvxpy.atoms.affine.wraps import nonneg_wrap
 
 from kmopt.arrays import Array, Indices
 from kmopt.errors import InputError
-from kmopt.forms.affine import Affine, Sparse, selection
+from kmopt.forms.affine import Affine
 from kmopt.forms.cones import Cones, ExponentialCones, PowerCones, QuadraticCones, SemidefiniteCones
+from kmopt.forms.sparse import Sparse, selection
 from kmopt.forms.validation import brief
 
 

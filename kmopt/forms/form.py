@@ -8,10 +8,10 @@ import numpy as np
 
 from kmopt.arrays import Array, Indices, Mask, ratio
 from kmopt.blas import matmul
-from kmopt.forms.affine import Sparse
 from kmopt.forms.cones import Cones
 from kmopt.forms.design import Design
 from kmopt.forms.rows import Rows
+from kmopt.forms.sparse import Sparse
 from kmopt.functions.gram import Gram
 from kmopt.kernels.cholesky import Factor
 

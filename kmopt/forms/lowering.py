@@ -4,8 +4,9 @@ Each nonlinear atom gets columns that bound it. The slack elimination that follo
 and the user's own slacks alike, which is why the spelling of a loss does not matter.
 """
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cvxpy as cp
@@ -16,9 +17,10 @@ from cvxpy.constraints import Equality, Inequality
 from kmopt.arrays import Array, Indices, ratio
 from kmopt.blas import matmul
 from kmopt.errors import InputError
-from kmopt.forms.affine import Affine, Sparse, apply_linear, apply_matrix_product, groups, summed, widened
+from kmopt.forms.affine import Affine, apply_linear, apply_matrix_product, groups
 from kmopt.forms.cones import Cones, QuadraticCones
 from kmopt.forms.foreign import ConicRows, Foreign, conic_rows
+from kmopt.forms.row_matrix import RowMatrix
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers, Ramps, System
 from kmopt.forms.trees import Huber, constant_value, is_linear, is_square
@@ -30,11 +32,11 @@ _LARGE = 10_000
 
 # The sign that makes `expr` the violation, for each side on which a constraint has a multiplier.
 LINEAR_CONSTRAINTS = {
-    Inequality: (1,),
-    cp.NonPos: (1,),
-    cp.NonNeg: (-1,),
-    Equality: (1, -1),
-    cp.Zero: (1, -1),
+    Inequality: (1.0,),
+    cp.NonPos: (1.0,),
+    cp.NonNeg: (-1.0,),
+    Equality: (1.0, -1.0),
+    cp.Zero: (1.0, -1.0),
 }
 
 
@@ -53,7 +55,7 @@ class Product:
 
     columns: Indices
     matrix: Array
-    argument: Sparse
+    argument: RowMatrix
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Lowering:
         self.stated_constant = float(objective.offset.item())
         self._foreign_rows = self._add_foreign() if self.foreign else None
 
-        cost = widened(objective.matrix, self.width).toarray().ravel()
+        cost = objective.matrix.prices(np.ones(1), self.width)
         for squares in self._squares:
             self._add_squares(squares, cost)
             unused.append(squares.columns.ravel())
@@ -112,11 +114,9 @@ class Lowering:
             unused.append(columns.ravel())
         alive = np.ones(self.width, dtype=bool)
         alive[np.concatenate(unused)] = False
-        ramps, conic = Ramps.join(self._ramps, self.width), Affine.stack(self._conic)
-        conic = Affine(widened(conic.matrix, self.width).copy(), conic.offset)
-        for matrix in (ramps.matrix, conic.matrix):
-            matrix.sum_duplicates()
-            matrix.eliminate_zeros()
+        ramps, conic = Ramps.join(self._ramps), Affine.stack(self._conic)
+        ramps = replace(ramps, matrix=ramps.matrix.without_zeros())
+        conic = replace(conic, matrix=conic.matrix.without_zeros())
         numbers = [cost, objective.offset, ramps.matrix.data, ramps.offset, conic.matrix.data, conic.offset]
         if not all(np.isfinite(array).all() for array in numbers):
             raise InputError(
@@ -134,7 +134,7 @@ class Lowering:
         self.is_foreign = np.array([term.node is None for term in self.terms], dtype=bool)[self.term_of]
 
     def _new_columns(self, node: Any, shape: tuple[int, ...]) -> Indices:
-        columns = np.arange(self.width, self.width + np.prod(shape, dtype=int)).reshape(shape)
+        columns = np.arange(self.width, self.width + math.prod(shape)).reshape(shape)
         self.width += columns.size
         self.blocks.append((node, columns))
         return columns
@@ -146,7 +146,7 @@ class Lowering:
         numbers = np.arange(self._ramp_count, self._ramp_count + value.size)
         self._ramp_count += value.size
         self.terms.append(Term(node, numbers, value))
-        softness, cap = (np.broadcast_to(array, value.offset.shape).ravel() for array in (softness, cap))
+        softness, cap = (np.full(value.offset.shape, array, dtype=float).ravel() for array in (softness, cap))
         logistic = np.full(value.size, isinstance(node, cp.logistic))
         self._ramps.append(Ramps(value.matrix, value.offset.ravel(), softness, cap, logistic, numbers))
 
@@ -191,13 +191,10 @@ class Lowering:
         ):
             return None
         matrix = constant_value(constant) if constant is node.args[0] else constant_value(constant).T
-        argument = widened(other.matrix, self.width)
+        argument = other.matrix.without_zeros()
         # One product typed twice must be one expression, or the two sides of a loss would not pair up.
         for product in self.products:
-            if (
-                np.array_equal(product.matrix, matrix)
-                and not (widened(product.argument, self.width) != argument).nnz
-            ):
+            if np.array_equal(product.matrix, matrix) and product.argument.matches(argument).all():
                 break
         else:
             self.products.append(product := Product(self._new_columns(None, node.shape), matrix, argument))
@@ -205,7 +202,7 @@ class Lowering:
 
     def fill_products(self, x: Array) -> None:
         for product in self.products:
-            x[product.columns] = matmul(product.matrix, widened(product.argument, len(x)) @ x)
+            x[product.columns] = matmul(product.matrix, product.argument.times(x))
 
     def _lower_nonlinear(self, node: Any, in_objective: bool) -> Affine:
         if isinstance(node, cp.abs) and isinstance(node.args[0], Norm):
@@ -248,7 +245,7 @@ class Lowering:
         self._add_ramps(node, arg - each)
         if not isinstance(node, cp.max):
             self._add_ramps(node, -arg - each)
-        return summed(node, each) if isinstance(node, cp.norm1) else bound
+        return each.summed(groups(node), node.shape) if isinstance(node, cp.norm1) else bound
 
     def _lower_quadratic(self, node: Any, in_objective: bool) -> Affine | None:
         """Squares in the objective become soft ramps; elsewhere they need cones."""
@@ -269,9 +266,10 @@ class Lowering:
         else:
             members = arg.positions
         columns = self._new_columns(node, node.shape)
-        if not divisor.matrix.nnz and divisor.offset.item() <= 0:
+        varies = divisor.matrix.data.any()
+        if not varies and divisor.offset.item() <= 0:
             raise InputError(f"The divisor in {brief(node)} is not positive; give it a positive value.")
-        if in_objective and not divisor.matrix.nnz:
+        if in_objective and not varies:
             threshold = constant_value(node.M) if isinstance(node, Huber) else np.inf
             factor = 1 / divisor.offset.item()
             self._squares.append(_Squares(node, arg, columns.ravel()[members], factor, threshold))

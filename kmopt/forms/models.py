@@ -9,10 +9,10 @@ import cvxpy as cp
 import numpy as np
 
 from kmopt.arrays import Array, Indices, all_but, ratio, require_memory
-from kmopt.forms.affine import selection
 from kmopt.forms.coefficients import Coefficients, is_zero, times
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.rows import Rows
+from kmopt.forms.sparse import selection
 
 # Floats that cvxpy and a solver's factorization hold for each entry of the constraint matrix.
 _FLOATS_PER_ENTRY = 25

@@ -1,14 +1,14 @@
 """Pairing opposite ramps on one linear expression into a row with a signed multiplier."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 
-from kmopt.arrays import EPS, Array, Indices, Mask, all_but
-from kmopt.forms.affine import Sparse, entry_rows
+from kmopt.arrays import EPS, Array, Indices, Mask, all_but, run_starts
+from kmopt.forms.row_matrix import RowMatrix, runs
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import median_logs
+from kmopt.forms.sparse import entry_rows
 from kmopt.forms.system import Ramps
 
 _LOPSIDED = 1e4
@@ -18,7 +18,7 @@ _LOPSIDED = 1e4
 class Pairing:
     """Row i is rows[i] applied to s = matrix[i] @ x. Ramp k is lead[k] · (s − knot) on row row_of[k]."""
 
-    matrix: Sparse
+    matrix: RowMatrix
     rows: Rows
     origin: Indices
     row_of: Indices
@@ -34,17 +34,16 @@ def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices, families: Indic
     So a label or a weight ends up in the row's bounds, and its multiplier is the textbook's α.
     `terms` labels the ramps that come from one atom or constraint. Only ramps of one of the `families` pair up.
     """
-    ramps.matrix.sort_indices()
     lead = leading_entries(ramps.matrix, value_columns)
-    directions = ramps.matrix.copy()
-    directions.data /= lead[entry_rows(directions)]
+    directions = replace(ramps.matrix, data=ramps.matrix.data / lead.repeat(ramps.matrix.counts))
     knot, cap, softness = -ramps.offset / lead, ramps.cap * np.abs(lead), ramps.softness / lead**2
 
     left, right = _candidates(directions, lead > 0, ramps, families)
     ordered = knot[left] <= knot[right] + 4 * EPS * np.abs(knot[right])
     alike = np.abs(softness[left] - softness[right]) <= 4 * EPS * softness[left]
     # A centre and a width cannot hold 1 ≤ s ≤ 10²⁰.
-    near, far = np.sort(np.abs([knot[left], knot[right]]), axis=0)
+    sizes = np.abs(knot[left]), np.abs(knot[right])
+    near, far = np.minimum(*sizes), np.maximum(*sizes)
     finest = 2.0 ** median_logs(terms, knot)[1].min(initial=1000) if (far > _LOPSIDED * near).any() else 0.0
     precise = far <= _LOPSIDED * np.maximum(near, finest)
     fits = (
@@ -72,13 +71,13 @@ def pair_ramps(ramps: Ramps, value_columns: int, terms: Indices, families: Indic
         upper=np.where(lead[tails] < 0, cap[tails], 0.0),
         temperature=(ramps.logistic & (cap > 0))[heads] / np.abs(lead[heads]),
     )
-    return Pairing(directions[heads], rows, np.minimum(ramps.origin[heads], ramps.origin[tails]), row_of, lead)
+    return Pairing(directions.take(heads), rows, np.minimum(ramps.origin[heads], ramps.origin[tails]), row_of, lead)
 
 
-def leading_entries(matrix: Sparse, value_columns: int) -> Array:
+def leading_entries(matrix: RowMatrix, value_columns: int) -> Array:
     """Each row's first largest entry, among the function values if it has any."""
-    lead = np.ones(matrix.shape[0])
-    filled = np.flatnonzero(np.diff(matrix.indptr))
+    lead = np.ones(len(matrix))
+    filled = np.flatnonzero(matrix.counts)
     if len(filled):
         starts, row = matrix.indptr[filled], entry_rows(matrix)
         has_values = np.zeros(len(lead), dtype=bool)
@@ -90,21 +89,15 @@ def leading_entries(matrix: Sparse, value_columns: int) -> Array:
     return lead
 
 
-def _candidates(directions: Sparse, rises: Mask, ramps: Ramps, families: Indices) -> tuple[Indices, Indices]:
+def _candidates(directions: RowMatrix, rises: Mask, ramps: Ramps, families: Indices) -> tuple[Indices, Indices]:
     """Among ramps of one direction, the k-th that falls with the k-th that rises; constraints go last."""
-    fingerprint = directions @ np.random.default_rng(0).uniform(1, 2, directions.shape[1])
-    order = np.argsort(ramps.origin, kind="stable")
-    for key in (4 * families + 2 * rises + ramps.hard, fingerprint):
-        order = order[np.argsort(key[order], kind="stable")]
-    starts = np.flatnonzero(
-        (np.diff(fingerprint[order], prepend=np.nan) != 0) | (np.diff(families[order], prepend=0) != 0)
-    )
-    sizes = np.diff(starts, append=len(order))
-    falling = sizes - np.add.reduceat(rises[order], starts, dtype=np.intp)
-    pairs = np.minimum(falling, sizes - falling)
-    first = np.repeat(starts - np.cumsum(pairs) + pairs, pairs) + np.arange(pairs.sum())
+    fingerprint = directions.times(np.random.default_rng(0).uniform(1, 2, directions.indices.max(initial=0) + 1))
+    order = np.lexsort((ramps.origin, 4 * families + 2 * rises + ramps.hard, fingerprint))
+    starts = run_starts(fingerprint[order], families[order])
+    rising, falling = (np.add.reduceat(side[order], starts, dtype=np.intp) for side in (rises, ~rises))
+    pairs = np.minimum(falling, rising)
+    first = runs(starts, pairs)
     left, right = order[first], order[first + np.repeat(falling, pairs)]
     # Equal fingerprints only suggest equal rows.
-    difference = sp.csr_array(directions[left] - directions[right])
-    same = np.bincount(entry_rows(difference), difference.data != 0, len(left)) == 0
+    same = directions.take(left).matches(directions.take(right))
     return left[same], right[same]

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmopt.arrays import Array, Indices, all_but
-from kmopt.forms.affine import entry_rows
+from kmopt.arrays import Array, Indices, all_but, marked
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.form import Role
+from kmopt.forms.sparse import entry_rows
 from kmopt.forms.system import Multipliers, System
 
 
@@ -58,13 +58,14 @@ class _Sharing:
 def extract_penalties(system: System, norm_columns: Indices) -> tuple[System, Penalties]:
     """Take the squared and shared norms out of the system. Bounded ones stay as columns."""
     ramps = system.ramps
-    by_column = ramps.matrix.tocsc()
+    entry_row, counts = entry_rows(ramps.matrix), ramps.matrix.counts
+    on_norms = np.flatnonzero(marked(system.width, norm_columns)[ramps.matrix.indices])
     in_cones = system.in_cones()
     roles: dict[int, tuple[Role, float]] = {}
     for column in norm_columns.tolist():
-        entries = slice(by_column.indptr[column], by_column.indptr[column + 1])
-        rows, slopes = by_column.indices[entries], by_column.data[entries]
-        alone = (np.diff(ramps.matrix.indptr)[rows] == 1).all()
+        entries = on_norms[ramps.matrix.indices[on_norms] == column]
+        rows, slopes = entry_row[entries], ramps.matrix.data[entries]
+        alone = (counts[rows] == 1).all()
         # Ramps that act only on negative values never touch a norm.
         acts = (ramps.cap[rows] > 0) & ((slopes > 0) | (ramps.offset[rows] > 0))
         rows, slopes = rows[acts], slopes[acts]
@@ -93,16 +94,15 @@ def extract_penalties(system: System, norm_columns: Indices) -> tuple[System, Pe
     kept = all_but(len(ramps), _ramps_on(system, columns))
     cost = system.cost.copy()
     cost[columns] = 0
-    reduced = system.without_columns(
-        columns, cost=cost, ramps=ramps.take(kept), conic=system.conic.take(kept_conic), cones=cones
-    )
+    conic = system.conic if sharing is None else system.conic.take(kept_conic)
+    reduced = system.without_columns(columns, cost=cost, ramps=ramps.take(kept), conic=conic, cones=cones)
     weights = sharing.weights if sharing else None
     return reduced, Penalties(roles, weights, kept, kept_conic, (len(ramps), system.conic.size))
 
 
 def _ramps_on(system: System, columns: Indices) -> Indices:
     matrix = system.ramps.matrix
-    return np.unique(entry_rows(matrix)[np.isin(matrix.indices, columns)])
+    return np.flatnonzero(marked(len(matrix), entry_rows(matrix)[marked(system.width, columns)[matrix.indices]]))
 
 
 def _squared_sum(system: System, norms: Indices) -> _Sharing | None:
@@ -111,7 +111,7 @@ def _squared_sum(system: System, norms: Indices) -> _Sharing | None:
     ramps = system.ramps.take(_ramps_on(system, norms))
     if len(ramps) != 2 or ramps.offset.any() or not (np.isinf(ramps.cap) & (ramps.softness > 0)).all():
         return None
-    slopes = ramps.matrix[:, norms].toarray()
+    slopes = ramps.matrix.csr(system.width)[:, norms].toarray()
     if ramps.matrix.nnz != slopes.size or (slopes[0] <= 0).any() or (slopes[1] >= 0).any():
         return None
     gains = ramps.softness[0] / slopes[0] ** 2
@@ -121,7 +121,7 @@ def _squared_sum(system: System, norms: Indices) -> _Sharing | None:
 def _weighted_squares(system: System, norms: Indices) -> _Sharing | None:
     """Σ k_m ‖f_m‖²/d_m with d ≥ 0 and aᵀd = b or ≤ b, and these norms and weights nowhere else."""
     matrix = system.conic.matrix
-    single = (np.diff(matrix.indptr) == 1) & (system.conic.offset == 0)
+    single = (matrix.counts == 1) & (system.conic.offset == 0)
     batches = [
         batch.rows
         for batch in system.cones
@@ -140,7 +140,7 @@ def _weighted_squares(system: System, norms: Indices) -> _Sharing | None:
 
     numbers = _ramps_on(system, d)
     ramps = system.ramps.take(numbers)
-    slopes = ramps.matrix[:, d].toarray()
+    slopes = ramps.matrix.csr(system.width)[:, d].toarray()
     budgets = np.flatnonzero((slopes > 0).all(axis=1) & (ramps.offset < 0))
     if len(budgets) != 1 or not ramps.hard.all() or ramps.matrix.nnz != np.count_nonzero(slopes):
         return None

@@ -5,21 +5,22 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from kmopt.arrays import Array, Indices, ratio
+from kmopt.arrays import Array, Indices, marked, ratio
 from kmopt.errors import InputError
-from kmopt.forms.affine import Sparse, widened
 from kmopt.forms.pairing import leading_entries
 from kmopt.forms.reduction import Reduction
+from kmopt.forms.row_matrix import RowMatrix
+from kmopt.forms.sparse import entry_rows
 from kmopt.forms.trees import nodes
 from kmopt.forms.validation import brief
 
 
-def _has_signed_alpha(matrix: Sparse, reduction: Reduction) -> bool:
+def _has_signed_alpha(matrix: RowMatrix, reduction: Reduction) -> bool:
     """Whether the rows hold one value of each of their functions, all with one sign."""
     statement = reduction.statement
-    values = matrix[:, : reduction.lowering.value_count].tocoo()
+    values = matrix.where(matrix.indices < reduction.lowering.value_count)
     owners = np.repeat([e.function.serial for e in statement.evaluations], [e.size for e in statement.evaluations])
-    row, column, sign = (array[values.data != 0] for array in (values.row, values.col, np.sign(values.data)))
+    row, column, sign = entry_rows(values), values.indices, np.sign(values.data)
     once = np.unique([row, owners[column]], axis=1).shape[1] == len(row)
     return bool(len(row) and once and (np.abs(np.bincount(row, sign)) == np.bincount(row)).all())
 
@@ -33,7 +34,7 @@ def orientation(reduction: Reduction, node: Any, rows: Indices) -> tuple[Array, 
     lead, one_sided = lead[rows], (count[rows] == 1).all()
     if one_sided and (node is None or isinstance(node, cp.Constraint)):
         return -lead, ones
-    if not _has_signed_alpha(pairing.matrix[rows], reduction):
+    if not _has_signed_alpha(pairing.matrix.take(rows), reduction):
         return (-lead if one_sided else lead), ones
     return ones, -np.sign(lead) if one_sided and np.ptp(np.sign(lead)) else ones
 
@@ -43,11 +44,10 @@ def loss_multipliers(reduction: Reduction, alpha: Array, term: Any) -> Array:
     lowering = reduction.lowering
     atoms = {id(reduction.statement.kept_as(node)) for node in nodes([term])}
     stated = np.concatenate([np.arange(lowering.stated_width), *(product.columns for product in lowering.products)])
-    runs, kinds = [], []
+    is_stated, runs, kinds = marked(lowering.width, stated), [], []
     for node, argument, price in lowering.prices(reduction.multipliers(alpha)):
-        matrix = widened(argument.matrix, lowering.width)[:, stated]
-        if id(node) in atoms and matrix.count_nonzero():
-            matrix.sum_duplicates()
+        matrix = argument.matrix.where(is_stated[argument.matrix.indices]).without_zeros()
+        if id(node) in atoms and matrix.nnz:
             runs.append((matrix, price.reshape(argument.offset.shape)))
             kinds.append(type(node))
     if not runs:
@@ -57,7 +57,7 @@ def loss_multipliers(reduction: Reduction, alpha: Array, term: Any) -> Array:
     if len({price.shape for _, price in runs}) > 1:
         raise InputError(f"{brief(term)} holds losses of different sizes; ask for each of them.")
 
-    leads = np.array([leading_entries(m, lowering.value_count) * (abs(m).sum(axis=1) > 0) for m, _ in runs])
+    leads = np.array([leading_entries(m, lowering.value_count) * (m.counts > 0) for m, _ in runs])
     slope = np.sum(leads * [price.ravel() for _, price in runs], axis=0)
     if not all(_has_signed_alpha(matrix, reduction) for matrix, _ in runs):
         one_sided = kinds in ([cp.maximum], [cp.minimum], [cp.max], [cp.min], [cp.logistic])

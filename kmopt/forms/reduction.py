@@ -9,10 +9,9 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from kmopt.arrays import Array, Indices, Mask, frozen, require_memory
+from kmopt.arrays import Array, Indices, Mask, frozen, marked, require_memory, sums
 from kmopt.blas import matmul
 from kmopt.errors import InputError
-from kmopt.forms.affine import Sparse, from_entries, selection, stacked, widened
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.design import Design
 from kmopt.forms.form import Component, Form, Role
@@ -21,9 +20,11 @@ from kmopt.forms.pairing import pair_ramps
 from kmopt.forms.penalties import extract_penalties
 from kmopt.forms.point import Point
 from kmopt.forms.pools import Pool, pool_of
+from kmopt.forms.row_matrix import RowMatrix
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import Balanced
 from kmopt.forms.slacks import eliminate_slacks
+from kmopt.forms.sparse import Sparse, from_entries, selection
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers
 from kmopt.forms.trees import Evaluator
@@ -48,9 +49,10 @@ class Reduction:
             [family.get(term.node.id, 0) if isinstance(term.node, cp.Constraint) else 0 for term in lowering.terms],
             dtype=np.intp,
         )[lowering.term_of]
-        system.plain[system.ramps.matrix[np.flatnonzero(families)].indices] = False
+        entries, counts = system.ramps.matrix.indices, system.ramps.matrix.counts
+        system.plain[entries[(families > 0).repeat(counts)]] = False
         eligible = system.plain & (system.in_cones() == 0)
-        eligible[system.ramps.matrix[np.flatnonzero(lowering.is_foreign | system.ramps.logistic)].indices] = False
+        eligible[entries[(lowering.is_foreign | system.ramps.logistic).repeat(counts)]] = False
         system, self._eliminations = eliminate_slacks(system, eligible)
         norm_columns = np.array([lowering.columns[norm.id] for norm in statement.norms], dtype=np.intp)
         self.system, self._penalties = system, _ = extract_penalties(system, norm_columns)
@@ -70,18 +72,18 @@ class Reduction:
         ]
         """For each component, the column of its own norm."""
         bounded = [c for c in self.component_norms if c is not None and self._penalties.roles[c][0] is Role.BOUNDED]
-        bounds = selection(np.array(bounded, dtype=np.intp), system.width)
-        self._stated_rows = stacked([self.pairing.matrix, system.conic.matrix, bounds], system.width)
+        bounds = RowMatrix.picking(np.array(bounded, dtype=np.intp))
+        self._stated_rows = RowMatrix.stack([self.pairing.matrix, system.conic.matrix, bounds])
         kept = system.alive & (np.arange(system.width) >= value_count)
         for deferred in lowering.products:
             kept[deferred.columns] = False
         self._kept = np.flatnonzero(kept)
-        counts = [layout.P.shape[1] for layout in statement.layouts.values()]
-        ends = len(self._kept) + np.cumsum(counts, dtype=np.intp)
+        offsets = [layout.P.shape[1] for layout in statement.layouts.values()]
+        ends = len(self._kept) + np.cumsum(offsets, dtype=np.intp)
         self.offset_columns = {
-            f: np.arange(end - count, end) for f, count, end in zip(statement.layouts, counts, ends, strict=True)
+            f: np.arange(end - count, end) for f, count, end in zip(statement.layouts, offsets, ends, strict=True)
         }
-        self.form = self._assemble(len(self._kept) + sum(counts), bounded)
+        self.form = self._assemble(len(self._kept) + sum(offsets), bounded)
 
     @cached_property
     def balanced(self) -> Balanced:
@@ -159,7 +161,7 @@ class Reduction:
 
         for deferred in self.lowering.products:
             require_memory(5 * len(deferred.columns) * count, "A product of dense matrices in the criterion")
-            inner = so_far().after(widened(deferred.argument, self.system.width))
+            inner = so_far().after(deferred.argument.csr(self.system.width))
             full.append(
                 matmul(deferred.matrix, inner.full)
                 if len(inner.full_rows) == inner.shape[0]
@@ -168,64 +170,67 @@ class Reduction:
             full_rows.append(deferred.columns)
         return so_far()
 
-    def _columns_from_components(self, pool: Pool) -> list[Sparse]:
-        """The system's columns as a function of each determining component's values."""
-        shape = (self.system.width, len(pool.space.gram))
-        picks = []
+    def _on_components(self, pool: Pool, rows: RowMatrix) -> tuple[list[Sparse], list[Array]]:
+        """The rows and the cost as functions of each determining component's values."""
+        size, matrices, costs = len(pool.space.gram), [], []
         for function in pool.space.functions:
-            rows = [pool.space.rows(e.functionals) for e in self.statement.layouts[function].evaluations]
-            columns = self._value_columns(function)
-            places = np.concatenate([np.zeros(0, dtype=np.intp), *rows])
-            picks.append(from_entries(np.ones(len(columns)), columns, places, shape))
-        if len(picks) == 1 and pool.mixing[0, 0] == 1:
-            return picks
-        return [
-            sum(
-                (weight * pick for weight, pick in zip(weights, picks, strict=True) if weight),
-                sp.csr_array(shape),
-            )
-            for weights in pool.unmixing.T
-        ]
+            columns, places = self._value_columns(function), np.full(self.system.width, -1)
+            for evaluation in self.statement.layouts[function].evaluations:
+                places[self.lowering.columns[evaluation.id]] = pool.space.rows(evaluation.functionals)
+            moved = places[rows.indices]
+            matrices.append(replace(rows, indices=moved).where(moved >= 0).csr(size))
+            matrices[-1].sum_duplicates()
+            matrices[-1].eliminate_zeros()
+            costs.append(sums(places[columns], self.system.cost[columns], size))
+        if len(matrices) == 1 and pool.mixing[0, 0] == 1:
+            return matrices, costs
+        empty = sp.csr_array(matrices[0].shape)
+        return (
+            [
+                sum((w * B for w, B in zip(weights, matrices, strict=True) if w), empty)
+                for weights in pool.unmixing.T
+            ],
+            list(pool.unmixing.T @ costs),
+        )
 
     def _assemble(self, column_count: int, bounded: list[int]) -> Form:
         system, stated = self.system, self._stated_rows
-        paired, stated_count = len(self.pairing.rows), stated.shape[0]
+        paired, stated_count = len(self.pairing.rows), len(stated)
         tie_count = sum((len(p.mixing) - len(p.space.functions)) * len(p.space.gram) for p in self.pools)
         total = max(stated_count + tie_count, 1)  # an empty row stands in if there is none
-        stated = stacked([stated, sp.csr_array((total - stated_count, system.width))], system.width)
+        stated = RowMatrix.stack([stated, RowMatrix.empty(total - stated_count)])
         centre = np.zeros(total)
-        centre[: paired + system.conic.size] = np.r_[self.pairing.rows.centre, -system.conic.offset]
+        centre[: paired + system.conic.size] = np.concatenate([self.pairing.rows.centre, -system.conic.offset])
         constant = system.constant + sum(pool.constant for pool in self.pools)
 
         components: list[Component] = []
         next_tie = stated_count
         for pool in self.pools:
             gram, count = pool.space.gram, len(pool.space.functions)
-            maps = self._columns_from_components(pool)
-            maps += [sp.csr_array(maps[0].shape) for _ in pool.mixing[count:]]
-            matrices = [stated @ columns for columns in maps]
+            matrices, costs = self._on_components(pool, stated)
+            matrices += [sp.csr_array(matrices[0].shape) for _ in pool.mixing[count:]]
+            costs += [np.zeros(len(gram)) for _ in pool.mixing[count:]]
             for extra in range(count, len(pool.mixing)):
                 ties = selection(next_tie + np.arange(len(gram)), total).T.tocsr()
                 next_tie += len(gram)
                 weights = np.r_[-pool.mixing[extra] @ pool.unmixing, np.eye(len(pool.mixing))[extra, count:]]
                 matrices = [B + weight * ties for B, weight in zip(matrices, weights, strict=True)]
-            for B, columns, known, (role, gain) in zip(matrices, maps, pool.known, pool.roles, strict=True):
-                cost = columns.T @ system.cost
+            for B, cost, known, (role, gain) in zip(matrices, costs, pool.known, pool.roles, strict=True):
                 if known.any():
                     centre += B @ gram.values(known)
-                    constant -= cost @ gram.values(known)
+                    constant -= float(cost @ gram.values(known))
                 norm = self.component_norms[len(components)]
                 row = stated_count - len(bounded) + bounded.index(norm) if norm in bounded else -1
                 components.append(Component(gram, B, cost, role, gain, row))
 
-        rows = Rows.join([self.pairing.rows, Rows.of(np.zeros(total - paired))])
+        rows = self.pairing.rows
+        rows = rows if total == paired else Rows.join([rows, Rows.of(np.zeros(total - paired))])
         from_u = self._columns_from_u(column_count)
-        is_stated = np.r_[
-            self._kept < self.lowering.stated_width, np.ones(column_count - len(self._kept), dtype=bool)
-        ]
+        is_stated = np.ones(column_count, dtype=bool)
+        is_stated[: len(self._kept)] = self._kept < self.lowering.stated_width
         return Form(
             components=tuple(components),
-            design=from_u.after(stated),
+            design=from_u.after(stated.csr(system.width)),
             cost=from_u.prices(system.cost),
             rows=replace(rows, centre=centre),
             cones=tuple(cones.shifted(paired) for cones in system.cones),
@@ -238,9 +243,9 @@ class Reduction:
 
     def _own_rows(self, column_count: int) -> Indices:
         matrix = self.pairing.matrix
-        rows = np.flatnonzero(np.diff(matrix.indptr) == 1)
+        rows = np.flatnonzero(matrix.counts == 1)
         columns = matrix.indices[matrix.indptr[rows]]
-        kept = np.isin(columns, self._kept)
+        kept = marked(self.system.width, self._kept)[columns]
         columns, first = np.unique(columns[kept], return_index=True)
         own = np.full(column_count, -1)
         own[np.searchsorted(self._kept, columns)] = rows[kept][first]
@@ -249,7 +254,7 @@ class Reduction:
     def _row_blocks(self, total: int) -> Indices:
         """The rows of one term share a unit, as do the like entries of a batch of cones."""
         paired, origin = len(self.pairing.rows), self.pairing.origin
-        labels = np.minimum(np.arange(total), self._stated_rows.shape[0])
+        labels = np.minimum(np.arange(total), len(self._stated_rows))
         labels[:paired] = np.where(
             self.lowering.is_foreign[origin], labels[:paired], -1 - self.lowering.term_of[origin]
         )
@@ -362,7 +367,7 @@ class Reduction:
             ):
                 x[columns] = evaluate(node)
         self.lowering.fill_products(x)
-        return matrix @ np.nan_to_num(x, posinf=0, neginf=0), ~self.lowering.is_foreign[self.pairing.origin]
+        return matrix.times(np.where(np.isfinite(x), x, 0)), ~self.lowering.is_foreign[self.pairing.origin]
 
     def describe_row(self, row: int) -> tuple[Any, int]:
         """The atom or constraint from which a paired row comes, and the entry within it."""

@@ -10,11 +10,11 @@ from scipy.sparse.linalg import spsolve
 
 from kmopt.arrays import EPS, Array, Indices
 from kmopt.blas import matmul
-from kmopt.forms.affine import entry_rows, scaled
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.design import Design
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.rows import Rows
+from kmopt.forms.sparse import entry_rows, scaled
 
 # How firmly each kind of number asks to be near 1. An inequality's bound may lie far from the
 # solution, and the objective's weights must absorb ratios, such as C, that no units can remove.

@@ -9,9 +9,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmopt.arrays import EPS, Array, Indices, Mask, all_but, ratio
-from kmopt.forms.affine import Affine, Sparse, entry_rows, from_entries, scaled, selection
+from kmopt.arrays import EPS, Array, Indices, Mask, all_but, marked
+from kmopt.forms.affine import Affine
+from kmopt.forms.row_matrix import runs
+from kmopt.forms.sparse import entry_rows
 from kmopt.forms.system import Multipliers, Ramps, System
+
+
+@dataclass(frozen=True)
+class _Flow:
+    """Entry targets[k] of a vector gains factors[k] times entry sources[k] of another."""
+
+    targets: Indices
+    sources: Indices
+    factors: Array | float
+
+    def add(self, total: Array, values: Array) -> None:
+        np.add.at(total, self.targets, self.factors * values[self.sources])
 
 
 @dataclass(frozen=True)
@@ -25,18 +39,27 @@ class Elimination:
     """The a_j."""
     owners: Indices
     """For each a_j, the position in `columns` of its slack."""
-    to_parent: Sparse
-    parent_offset: Array
+    costs: Array
+    ramp_count: int
+    inherited: tuple[_Flow, ...]
+    """From the multipliers of the new ramps to those of the old."""
+    spent: _Flow
+    """From the multipliers of the new ramps to what is left of each slack's cost."""
+    leftover: tuple[_Flow, ...]
+    """From that to the multipliers of the old ramps."""
 
     def restore_values(self, x: Array) -> None:
         values = self.floors.copy()
-        np.maximum.at(values, self.owners, self.needs.matrix @ x + self.needs.offset)
+        np.maximum.at(values, self.owners, self.needs.matrix.times(x) + self.needs.offset)
         x[self.columns] = self.signs * values
 
     def restore_multipliers(self, multipliers: Multipliers) -> Multipliers:
-        return Multipliers(
-            np.maximum(self.to_parent @ multipliers.ramps + self.parent_offset, 0), multipliers.conic
-        )
+        ramps, unspent = np.zeros(self.ramp_count), self.costs.copy()
+        self.spent.add(unspent, multipliers.ramps)
+        for flows, values in ((self.inherited, multipliers.ramps), (self.leftover, unspent)):
+            for flow in flows:
+                flow.add(ramps, values)
+        return Multipliers(np.maximum(ramps, 0), multipliers.conic)
 
 
 def eliminate_slacks(system: System, eligible: Mask) -> tuple[System, list[Elimination]]:
@@ -63,10 +86,10 @@ class _Slacks:
         wanted = np.flatnonzero(eligible[ramps.matrix.indices])
         row, column, value = (
             entry_rows(ramps.matrix)[wanted],
-            ramps.matrix.indices[wanted],
+            ramps.matrix.indices[wanted].astype(np.intp),
             ramps.matrix.data[wanted],
         )
-        alone = (np.diff(ramps.matrix.indptr) == 1)[row]
+        alone = (ramps.matrix.counts == 1)[row]
 
         def count(entries: Mask) -> Indices:
             return np.bincount(column[entries], minlength=width)
@@ -115,10 +138,9 @@ class _Slacks:
 
     def _needs(self) -> Affine:
         ramps = self.system.ramps
-        matrix = ramps.matrix[self.rows]
-        matrix.data[matrix.indices == self.columns[entry_rows(matrix)]] = 0
-        matrix.eliminate_zeros()
-        return Affine(scaled(matrix, 1 / self.gains), ramps.offset[self.rows] / self.gains)
+        matrix = ramps.matrix.take(self.rows)
+        matrix = matrix.where(matrix.indices != self.columns.repeat(matrix.counts))
+        return Affine(matrix.scaled(1 / self.gains), ramps.offset[self.rows] / self.gains)
 
     def _crossings(self) -> tuple[Array, Array, Array]:
         """Where two opposite needs meet, the shares that mix them into that constant, and its rounding."""
@@ -129,14 +151,13 @@ class _Slacks:
         if len(first):
             second = first + 1
             size = np.bincount(entry_rows(matrix), np.abs(matrix.data), len(self.rows))
-            shares[first], shares[second] = size[[second, first]] / (size[first] + size[second])
-            one, other = scaled(matrix[first], shares[first]), scaled(matrix[second], shares[second])
-            misfit = abs(one + other) - 8 * EPS * abs(one)
-            opposite = np.bincount(entry_rows(misfit), misfit.data > 0, len(first)) == 0
-            terms = (shares * offset)[[first, second]]
-            columns = self.columns[first]
-            rounding[columns] = 8 * EPS * np.abs(terms).sum(axis=0)
-            meeting = np.where(np.abs(terms.sum(axis=0)) <= rounding[columns], 0.0, terms.sum(axis=0))
+            total = size[first] + size[second]
+            shares[first], shares[second] = size[second] / total, size[first] / total
+            mixed, terms = matrix.scaled(shares), shares * offset
+            opposite = mixed.take(first).matches(mixed.take(second).scaled(-1.0), 8 * EPS)
+            columns, meeting = self.columns[first], terms[first] + terms[second]
+            rounding[columns] = 8 * EPS * (np.abs(terms[first]) + np.abs(terms[second]))
+            meeting[np.abs(meeting) <= rounding[columns]] = 0
             crossing[columns[opposite]] = meeting[opposite]
         return crossing, shares, rounding
 
@@ -149,18 +170,18 @@ class _Slacks:
             self.gains[mine],
             self.shares[mine],
         )
-        needs = self.needs.take(mine)
+        needs = self.needs if len(mine) == len(self.rows) else self.needs.take(mine)
         kept = all_but(len(ramps), self.removed)
 
         # The linear cost becomes a ramp that starts at the floor, or a cost on the need if there is no floor.
         floored = np.isfinite(self.start[columns])
         sloped = np.flatnonzero(self.linear[columns] & floored)
         passed = np.where(floored, 0.0, self.cost[columns])
-        cost = np.where(self.chosen, 0.0, system.cost) + needs.matrix.T @ passed
+        cost = np.where(self.chosen, 0.0, system.cost) + needs.matrix.prices(passed, width)
         level = self.chosen & np.isfinite(self.start)
         constant = system.constant + passed @ needs.offset + self.cost[level] @ self.start[level]
         from_cost = Ramps(
-            needs.matrix[sloped],
+            needs.matrix.take(sloped),
             needs.offset[sloped] - self.start[columns[sloped]],
             np.zeros(len(sloped)),
             self.cost[columns[sloped]],
@@ -169,44 +190,44 @@ class _Slacks:
         )
         # Each rising ramp on ξ becomes the same ramp on each of its needs.
         own_rows, own_columns, own_slopes = self.rising
-        need, own = (selection(columns, width) @ selection(own_columns, width).T).tocoo().coords
+        counts = np.bincount(own_columns, minlength=width)
+        own = own_columns.argsort(kind="stable")[runs((counts.cumsum() - counts)[columns], counts[columns])]
+        need = np.arange(len(columns)).repeat(counts[columns])
         from_own = Ramps(
-            scaled(needs.matrix[need], own_slopes[own]),
+            needs.matrix.take(need).scaled(own_slopes[own]),
             own_slopes[own] * needs.offset[need] + ramps.offset[own_rows[own]],
             ramps.softness[own_rows[own]],
             ramps.cap[own_rows[own]],
             np.zeros(len(own), dtype=bool),
             ramps.origin[rows[need]],
         )
-        children = Ramps.join([ramps.take(kept), from_cost, from_own], width)
+        children = Ramps.join([ramps.take(kept), from_cost, from_own])
 
         # A coupling row takes the multipliers of its children. What is left of the cost falls on the
         # floor, or on two opposite needs in shares that cancel.
         cost_children = len(kept) + np.arange(len(sloped))
         own_children = len(kept) + len(sloped) + np.arange(len(need))
         floor_rows, floor_columns, floor_slopes = self.holding
-        unheld = np.flatnonzero(~np.isin(columns, floor_columns))
-        leftover = from_entries(
-            np.r_[1 / floor_slopes, (shares / gains)[unheld]],
-            np.r_[floor_rows, rows[unheld]],
-            np.r_[floor_columns, columns[unheld]],
-            (len(ramps), width),
-        )
-        spent = from_entries(np.ones(len(sloped)), columns[sloped], cost_children, (width, len(children)))
-        direct = from_entries(
-            np.r_[np.ones(len(kept)), 1 / gains[sloped], ratio(own_slopes[own], gains[need]), np.ones(len(own))],
-            np.r_[kept, rows[sloped], rows[need], own_rows[own]],
-            np.r_[np.arange(len(kept)), cost_children, own_children, own_children],
-            (len(ramps), len(children)),
-        )
-        slacks, owners = np.unique(columns, return_inverse=True)
+        slacks, position = np.flatnonzero(self.chosen), self.chosen.cumsum() - 1
+        unheld, owners = ~marked(width, floor_columns)[columns], position[columns]
         elimination = Elimination(
             slacks,
             self.sign[slacks],
             self.floor[slacks],
             needs,
             owners,
-            direct - leftover @ spent,
-            leftover @ self.cost,
+            self.cost[slacks],
+            len(ramps),
+            inherited=(
+                _Flow(kept, np.arange(len(kept)), 1.0),
+                _Flow(rows[sloped], cost_children, 1 / gains[sloped]),
+                _Flow(rows[need], own_children, own_slopes[own] / gains[need]),
+                _Flow(own_rows[own], own_children, 1.0),
+            ),
+            spent=_Flow(owners[sloped], cost_children, -1.0),
+            leftover=(
+                _Flow(floor_rows, position[floor_columns], 1 / floor_slopes),
+                _Flow(rows[unheld], owners[unheld], (shares / gains)[unheld]),
+            ),
         )
         return system.without_columns(slacks, cost=cost, constant=constant, ramps=children), elimination

@@ -1,13 +1,15 @@
 """A statement as a linear cost, one-sided penalties and cones over one long vector of columns."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kmopt.arrays import Array, Indices, Mask
-from kmopt.forms.affine import Affine, Sparse, stacked
+from kmopt.forms.affine import Affine
 from kmopt.forms.cones import Cones
+from kmopt.forms.row_matrix import RowMatrix
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Ramps:
     row adds cap · log(1 + exp v) instead.
     """
 
-    matrix: Sparse
+    matrix: RowMatrix
     offset: Array
     softness: Array
     cap: Array
@@ -27,23 +29,23 @@ class Ramps:
     """The ramp of the lowered statement that this one descends from."""
 
     @classmethod
-    def join(cls, parts: list["Ramps"], width: int) -> "Ramps":
-        vectors = [
-            np.concatenate([np.zeros(0, dtype=int), *(getattr(part, field.name) for part in parts)])
-            for field in fields(cls)[1:]
-        ]
-        offset, softness, cap = (vector.astype(float) for vector in vectors[:3])
-        return cls(
-            stacked([part.matrix for part in parts], width), offset, softness, cap, vectors[3] > 0, vectors[4]
-        )
+    def join(cls, parts: list["Ramps"]) -> "Ramps":
+        if not parts:
+            return cls(RowMatrix.empty(0), *(np.zeros(0, kind) for kind in (float, float, float, bool, np.intp)))
+        vectors = zip(*(part._vectors for part in parts), strict=True)
+        return cls(RowMatrix.stack([part.matrix for part in parts]), *map(np.concatenate, vectors))
+
+    @property
+    def _vectors(self) -> tuple[Any, ...]:
+        return self.offset, self.softness, self.cap, self.logistic, self.origin
 
     def __len__(self) -> int:
         return len(self.offset)
 
     def take(self, rows: Indices) -> "Ramps":
-        return Ramps(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Ramps(self.matrix.take(rows), *(vector[rows] for vector in self._vectors))
 
-    @property
+    @cached_property
     def hard(self) -> Mask:
         return np.isinf(self.cap) & (self.softness == 0)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from kmopt.arrays import Array, Indices, all_but, require_memory
 from kmopt.blas import matmul
-from kmopt.forms.affine import Sparse, is_diagonal
 from kmopt.forms.form import Component, Form, Iterate, Role
 from kmopt.forms.rows import Rows
+from kmopt.forms.sparse import Sparse, is_diagonal
 from kmopt.functions.gram import SMALL
 from kmopt.kernels.cholesky import Factor
 from kmopt.native.curvature import Curvature, Dense, Factored, OnDemand, Term

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from kmopt.arrays import Array, Indices
+from kmopt.arrays import Array, Indices, sums
 from kmopt.blas import matmul
 
 _WELL_CONDITIONED = 1e-9
@@ -136,4 +136,4 @@ class Bordered:
             if not np.abs(residual).max() <= 1e-11 * np.abs(given).max() + 1e-14 * np.abs(x).max() * self.scale:
                 self.refresh()
                 return self.solve(rhs)
-        return np.bincount(slots, x, len(rhs)).astype(float, copy=False), image
+        return sums(slots, x, len(rhs)), image

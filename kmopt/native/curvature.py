@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.blas import daxpy
 
-from kmopt.arrays import EPS, Array, Indices
+from kmopt.arrays import EPS, Array, Indices, sums
 from kmopt.blas import length, matmul, symmetric_times
-from kmopt.forms.affine import Sparse, entry_rows
+from kmopt.forms.sparse import Sparse, entry_rows
 from kmopt.functions.gram import Gram
 
 
@@ -153,7 +153,7 @@ class Term:
 
     def times(self, alpha: Array) -> Array:
         places, count = self.places.ravel(), len(self.grams[0][1])
-        coef = np.bincount(places, (self.factors * alpha).ravel(), count).astype(float, copy=False)
+        coef = sums(places, (self.factors * alpha).ravel(), count)
         values = np.zeros(len(places))
         for weight, gram in self.grams:
             values += weight * (gram.values(coef)[places] if len(places) >= count else gram.values_at(places, coef))
