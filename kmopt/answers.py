@@ -132,10 +132,7 @@ def _shared_expansion(candidate: Candidate) -> SharedExpansion | None:
 
 def _with_alpha(candidate: Candidate) -> Point:
     reduction, point = candidate.judgement.reduction, candidate.judgement.point
-    coefs = reduction.function_coefs(reduction.form.coefs(candidate.iterate, from_multipliers=True))
-    return replace(
-        point, functions={f: fit.reporting(coefs[f]) if f in coefs else fit for f, fit in point.functions.items()}
-    )
+    return point.reporting(reduction.function_coefs(reduction.form.coefs(candidate.iterate, from_multipliers=True)))
 
 
 def solution_from(candidate: Candidate, source: Source) -> Solution:

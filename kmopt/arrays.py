@@ -116,5 +116,7 @@ def run_starts(first: NDArray[Any], second: NDArray[Any] | None = None) -> Indic
 
 def ratio(top: Any, bottom: Any) -> Any:
     """Divide, with 0/0 = 0 and x/0 = ±inf."""
+    if isinstance(top, float) and isinstance(bottom, float) and top and bottom:
+        return np.float64(float(top) / float(bottom))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return np.where(np.equal(top, 0), 0.0, np.divide(top, bottom))

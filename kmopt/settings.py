@@ -7,12 +7,11 @@ from typing import Any
 from kmopt.arrays import as_count, as_scalar
 from kmopt.deadline import Deadline
 from kmopt.errors import InputError
-from kmopt.native.watch import Watch, default_memory
+from kmopt.native.watch import LEAST_MEMORY, Watch
 from kmopt.solvers.backends import NATIVE, backend_named
 from kmopt.solvers.session import DUAL, PRIMAL
 
 _NATIVE_OPTIONS = ("memory", "rank", "mkl")
-_LEAST_MEMORY = 1e6
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,9 @@ class Settings:
             raise InputError(f"mkl is {self.options['mkl']!r}; pass 'newton' or 'simplemkl'.")
         if self.rank is not None:
             as_count(self.rank, "rank", least=1)
-        if as_scalar(self.options.get("memory", _LEAST_MEMORY), "memory") < _LEAST_MEMORY:
+        if as_scalar(self.options.get("memory", LEAST_MEMORY), "memory") < LEAST_MEMORY:
             raise InputError(
-                f"memory is {self.options['memory']!r}, but counts bytes; pass {_LEAST_MEMORY:g} or more."
+                f"memory is {self.options['memory']!r}, but counts bytes; pass {LEAST_MEMORY:g} or more."
             )
 
     @property
@@ -63,9 +62,7 @@ class Settings:
     def watch(self, deadline: Deadline) -> Watch:
         options = self.options if self.only_native else {}
         simple = options.get("mkl") == "simplemkl"
-        return Watch(
-            deadline, self.verbose, options.get("memory") or default_memory(), self.aim or self.tol, simple
-        )
+        return Watch(deadline, self.verbose, options.get("memory"), self.aim or self.tol, simple)
 
 
 def check_tolerance(tol: float) -> None:

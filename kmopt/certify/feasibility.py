@@ -13,7 +13,7 @@ from kmopt.certify.certificate import Condition
 from kmopt.forms.lowering import LINEAR_CONSTRAINTS
 from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
-from kmopt.forms.trees import Evaluator, Huber, addends, is_linear, nodes
+from kmopt.forms.trees import Evaluator, Huber, addends, is_linear, is_square, nodes
 from kmopt.forms.validation import brief
 from kmopt.functions.norms import side_violation
 from kmopt.functions.placeholders import Evaluation
@@ -147,6 +147,10 @@ def _outside_domain(node: Any, evaluate: Evaluator) -> bool:
     values = [evaluate(arg) for arg in node.args]
     if not all(np.isfinite(value).all() for value in values):
         return True
+    if is_square(node):
+        return False
+    if isinstance(node, cp.quad_over_lin):
+        return bool(values[1].item() < 0)
     for condition in _with_values(node, evaluate)._domain():
         linear = type(condition) in LINEAR_CONSTRAINTS and not any(value.ndim == 2 for value in values)
         rounding = 0.0 if linear else 1e-12 * max(np.abs(value).max() for value in values)

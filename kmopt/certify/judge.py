@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kmopt.arrays import EPS, Array, ratio
+from kmopt.arrays import EPS, Array, marked, ratio
 from kmopt.certify import hints
 from kmopt.certify.allowance import allowance
 from kmopt.certify.bound import Bound, lower_bound
@@ -146,7 +146,7 @@ class Judgement:
         if not known.any():
             return None
         # Of two terms of one size, a loss says more than the penalty on its coefficients.
-        weights = known * np.where(np.isin(np.arange(len(s)), form.own), 0.99, 1)
+        weights = known * np.where(marked(len(s), form.own[form.own >= 0]), 0.99, 1)
         chosen = np.flatnonzero(known & (blocks == np.bincount(blocks, weights).argmax()))
         rows, alpha, s = self.reduction.pairing.rows.take(chosen), self.multipliers.given[chosen], s[chosen]
         faults = np.zeros(len(s), dtype=bool)

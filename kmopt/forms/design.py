@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from kmopt.arrays import Array, Indices, Mask, require_memory
 from kmopt.blas import matmul
-from kmopt.forms.sparse import Sparse, is_diagonal, product, scaled, selection
+from kmopt.forms.sparse import Sparse, absolute, is_diagonal, product, scaled, selection, transposed_times
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +33,8 @@ class Design:
     @cached_property
     def absolute(self) -> "Design":
         return Design(
-            abs(self.thin), self.full_rows, self.full if self.full.min(initial=0) == 0 else np.abs(self.full)
+            absolute(self.thin), self.full_rows, self.full if self.full.min(initial=0) == 0 else np.abs(self.full)
         )
-
-    @cached_property
-    def _transposed(self) -> Sparse:
-        return self.thin.T
 
     def times(self, u: Array) -> Array:
         s = self.thin @ u
@@ -48,7 +44,7 @@ class Design:
 
     def prices(self, alpha: Array) -> Array:
         """Aᵀα."""
-        prices = self._transposed @ alpha
+        prices = transposed_times(self.thin, alpha)
         return prices + matmul(alpha[self.full_rows], self.full) if len(self.full_rows) else prices
 
     def touches(self, columns: Mask) -> Mask:

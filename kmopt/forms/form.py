@@ -11,7 +11,7 @@ from kmopt.blas import matmul
 from kmopt.forms.cones import Cones
 from kmopt.forms.design import Design
 from kmopt.forms.rows import Rows
-from kmopt.forms.sparse import Sparse
+from kmopt.forms.sparse import Sparse, transposed_times
 from kmopt.functions.gram import Gram
 from kmopt.kernels.cholesky import Factor
 
@@ -38,11 +38,7 @@ class Component:
 
     def pull(self, alpha: Array) -> Array:
         """The coefficients g of the function towards which the multipliers pull h."""
-        return self._transposed @ alpha - self.cost
-
-    @cached_property
-    def _transposed(self) -> Sparse:
-        return self.B.T
+        return transposed_times(self.B, alpha) - self.cost
 
     @cached_property
     def G(self) -> Array:

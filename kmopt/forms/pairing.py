@@ -7,9 +7,9 @@ import numpy as np
 from kmopt.arrays import EPS, Array, Indices, Mask, all_but, run_starts
 from kmopt.forms.row_matrix import RowMatrix, runs
 from kmopt.forms.rows import Rows
-from kmopt.forms.scaling import median_logs
 from kmopt.forms.sparse import entry_rows
 from kmopt.forms.system import Ramps
+from kmopt.forms.units import median_logs
 
 _LOPSIDED = 1e4
 

@@ -41,6 +41,12 @@ class Point:
         values = kernel_part + fit.apply_to_unpenalised_part(functionals) if evaluation.whole else kernel_part
         self._values[fit, functionals.key, evaluation.whole] = values
 
+    def reporting(self, coefs: Mapping[Unknown, Array]) -> "Point":
+        """The same point, whose functions show these other expansions of themselves."""
+        shown = {fit: fit.reporting(coefs[f]) if f in coefs else fit for f, fit in self.functions.items()}
+        values = {(shown[fit], key, whole): value for (fit, key, whole), value in self._values.items()}
+        return Point({f: shown[fit] for f, fit in self.functions.items()}, self.variables, values)
+
     def leaf(self, variable: Any) -> Any:
         """The value of a variable or a placeholder. Values come from the very code that predicts."""
         if isinstance(variable, Evaluation):

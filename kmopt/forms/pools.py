@@ -40,7 +40,8 @@ def pool_of(space: Space, roles: list[tuple[Role, float]]) -> Pool:
     known = np.vstack([*(space.known_part(space.norms[j]) for j in used), np.zeros((count, len(space.gram)))])
     basis: list[int] = []
     for row in range(len(mixing)):
-        if len(basis) < count and np.linalg.matrix_rank(mixing[[*basis, row]]) > len(basis):
+        # No row is zero, so the first needs no test.
+        if len(basis) < count and (not basis or np.linalg.matrix_rank(mixing[[*basis, row]]) > len(basis)):
             basis.append(row)
     tied = [row for row in range(len(used)) if row not in basis]
 

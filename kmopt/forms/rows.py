@@ -1,6 +1,6 @@
 """Convex functions of one number, one for each row of a form."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,18 +34,19 @@ class Rows:
         cls, centre: Any, width: Any = 0.0, softness: Any = 0.0, lower: Any = -np.inf, upper: Any = np.inf
     ) -> "Rows":
         """Rows from broadcast coefficients; by default the equalities s = centre."""
-        arrays = np.broadcast_arrays(np.atleast_1d(centre), width, softness, lower, upper, 0.0)
-        return cls(*(array.astype(float) for array in arrays))
+        given = (np.atleast_1d(centre), width, softness, lower, upper, 0.0)
+        shape = np.broadcast(*given).shape
+        return cls(*(np.full(shape, numbers, dtype=float) for numbers in given))
 
     @classmethod
     def join(cls, parts: list["Rows"]) -> "Rows":
-        return cls(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.centre)
 
     def take(self, rows: Indices | Mask | slice) -> "Rows":
-        return Rows(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Rows(*(array[rows] for array in vars(self).values()))
 
     @property
     def hard(self) -> Mask:
@@ -56,7 +57,9 @@ class Rows:
     def logistic(self) -> Mask:
         return (self.temperature > 0) & (self.lower < self.upper)
 
-    def _entropy(self, alpha: Array) -> Array:
+    def _entropy(self, alpha: Array) -> Array | float:
+        if not self.temperature.any():
+            return 0.0
         entropy, rows = np.zeros(len(self)), self.logistic
         cap = self.lower[rows] + self.upper[rows]
         share = np.clip(alpha[rows] / cap, 0, 1)
@@ -116,4 +119,4 @@ class Rows:
         return np.abs(self.loss(s) + coupling - self._entropy(alpha))
 
     def clip(self, alpha: Array) -> Array:
-        return np.clip(alpha, self.lower, self.upper)
+        return np.minimum(np.maximum(alpha, self.lower), self.upper)

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from kmopt.arrays import Array, Indices, require_memory
+from kmopt.arrays import Array, Indices, require_memory, sums
 
 Sparse = Any
+
+_WORTH_TRANSPOSING = 4_000
 
 
 def selection(columns: Indices, width: int, weights: Any = 1.0) -> Sparse:
@@ -47,9 +49,24 @@ def scaled(matrix: Sparse, rows: Array, columns: Array | None = None) -> Sparse:
     data = matrix.data * rows.repeat(row_counts(matrix))
     if columns is not None:
         data *= columns[matrix.indices]
+    return with_entries(matrix, data)
+
+
+def with_entries(matrix: Sparse, data: Array) -> Sparse:
+    """A new matrix, with these numbers in the same places."""
     result = copy(matrix)  # SciPy's constructor checks its input, which takes far longer than this
     result.data, result.indices, result.indptr = data, matrix.indices.copy(), matrix.indptr.copy()
     return result
+
+
+def absolute(matrix: Sparse) -> Sparse:
+    return matrix if matrix.data.min(initial=0) == 0 else with_entries(matrix, np.abs(matrix.data))
+
+
+def transposed_times(matrix: Sparse, y: Array) -> Array:
+    if len(matrix.data) > _WORTH_TRANSPOSING:
+        return matrix.T @ y
+    return sums(matrix.indices, matrix.data * y.repeat(row_counts(matrix)), matrix.shape[1])
 
 
 def product(left: Sparse, right: Sparse) -> Sparse:

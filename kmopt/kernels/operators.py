@@ -47,6 +47,8 @@ def exponents_up_to(degree: int | None, features: int) -> Indices:
 def on_monomials(operator: Operator, exponents: Indices, centre: Any = 0.0, scale: Any = 1.0) -> Array:
     """The operator applied to each monomial of (x − centre)/scale."""
     columns = np.ones((len(operator.points), len(exponents)))
+    if not operator.order and not exponents.any():
+        return columns
     centre, scale = (np.broadcast_to(array, exponents.shape[1:]) for array in (centre, scale))
     for axis, powers in enumerate(exponents.T):
         order = operator.order_along(axis)

@@ -34,8 +34,8 @@ class ActiveSet:
         rows, self._count = self.coupling.rows, len(self.coupling.rows)
         self.lines = lines = Rows.join([program.rows.take(rows), program.own])
         self._all = np.arange(len(lines))
-        multipliers = np.r_[alpha[rows], program.beta(alpha) if beta is None else beta]
-        error = np.r_[s[rows], u] - lines.centre
+        multipliers = np.concatenate([alpha[rows], program.beta(alpha) if beta is None else beta])
+        error = np.concatenate([s[rows], u]) - lines.centre
         guessed = pieces is None
         self.homotopy = Homotopy(
             self.coupling, lines, nearest_pieces(lines, multipliers, error) if pieces is None else pieces
@@ -66,7 +66,7 @@ class ActiveSet:
     @property
     def x(self) -> Array:
         """The unknowns (α, u) of the coupled system."""
-        return np.r_[self.alpha[self.coupling.rows], self.u]
+        return np.concatenate([self.alpha[self.coupling.rows], self.u])
 
     def _range(self) -> Array:
         return self._ranges[:, self.pieces, self._all]
@@ -77,7 +77,9 @@ class ActiveSet:
         self._multipliers = np.where(free, self.here, self._fixed[self.pieces, self._all])
         self._errors = np.where(free, sloped_errors(self.lines, self._multipliers, self.pieces), self.here)
         self.u = self.program.own.centre + self._errors[count:]
-        self.alpha = coupling.all_alphas(np.r_[self._multipliers[:count], self.u], self.program.rows.centre)
+        self.alpha = coupling.all_alphas(
+            np.concatenate([self._multipliers[:count], self.u]), self.program.rows.centre
+        )
 
     def _measured(self) -> tuple[Array, Array]:
         """The rows' true s − centre, and the true β."""
@@ -88,8 +90,8 @@ class ActiveSet:
 
     def defects(self) -> Array:
         """How far each pair's true s or β is from where its piece puts it."""
-        return (
-            np.concatenate(self._measured()) - np.r_[self._errors[: self._count], self._multipliers[self._count :]]
+        return np.concatenate(self._measured()) - np.concatenate(
+            [self._errors[: self._count], self._multipliers[self._count :]]
         )
 
     def slack(self) -> tuple[Array, Array, Array]:
@@ -104,7 +106,7 @@ class ActiveSet:
         in_alpha = np.minimum(np.abs(self._multipliers).max(initial=0), span) * EPS
         in_alpha[self._count :] = np.maximum(in_alpha[self._count :], beta_noise / 8)
         in_u = EPS * np.full(len(self.u), np.abs(self.u).max(initial=0))
-        return noise, beta_noise, 8 * np.array([np.r_[noise, in_u], in_alpha])
+        return noise, beta_noise, 8 * np.array([np.concatenate([noise, in_u]), in_alpha])
 
     def solve(self, watch: Watch, turns: float = np.inf) -> bool:
         """Refine until only rounding is left. False if the turns or the time ran out on the way."""
@@ -114,8 +116,8 @@ class ActiveSet:
             error, beta = self._measured()
             if number:
                 # Whatever room a pair has on its piece absorbs its defect.
-                absorbs = np.r_[~self.free[:rows], (self.free & (self.lines.softness == 0))[rows:]]
-                self.here = np.where(absorbs, np.clip(np.r_[error, beta], *self._range()), self.here)
+                absorbs = np.concatenate([~self.free[:rows], (self.free & (self.lines.softness == 0))[rows:]])
+                self.here = np.where(absorbs, np.clip(np.concatenate([error, beta]), *self._range()), self.here)
                 self._place()
             defect, imbalance = error - self._errors[:rows], beta - self._multipliers[rows:]
             noise, beta_noise, slack = self.slack()
@@ -148,7 +150,7 @@ class ActiveSet:
 
     def _removing(self, defect: Array, imbalance: Array) -> Velocity:
         zero = np.zeros(len(self.lines))
-        centre = np.r_[-defect, zero[self._count :]]
+        centre = np.concatenate([-defect, zero[self._count :]])
         return Velocity(replace(self.lines, centre=centre, width=zero, lower=zero, upper=zero), imbalance)
 
     def extrapolated(self) -> tuple[State, Array]:
@@ -180,9 +182,11 @@ class ActiveSet:
         self.w = self.w + self.program.curvature.lift(lifted)
         error = self.u + change[rows:] - lines.centre[rows:]
         beta = ratio((self.pieces[rows:] - 2) * lines.width[rows:] - error, lines.softness[rows:])
-        here = np.r_[
-            self._multipliers[:rows] + change[:rows],
-            np.where(self.free[rows:], np.where(lines.softness[rows:] > 0, beta, 0), error),
-        ]
+        here = np.concatenate(
+            [
+                self._multipliers[:rows] + change[:rows],
+                np.where(self.free[rows:], np.where(lines.softness[rows:] > 0, beta, 0), error),
+            ]
+        )
         self.here = np.clip(here, *self._range())
         self._place()

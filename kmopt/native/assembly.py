@@ -11,7 +11,7 @@ from kmopt.arrays import Array, Indices, all_but, require_memory
 from kmopt.blas import matmul
 from kmopt.forms.form import Component, Form, Iterate, Role
 from kmopt.forms.rows import Rows
-from kmopt.forms.sparse import Sparse, is_diagonal
+from kmopt.forms.sparse import Sparse, is_diagonal, row_counts, with_entries
 from kmopt.functions.gram import SMALL
 from kmopt.kernels.cholesky import Factor
 from kmopt.native.curvature import Curvature, Dense, Factored, OnDemand, Term
@@ -99,7 +99,7 @@ class Assembly:
 
     def split(self, rows: Rows, columns: int) -> tuple[Rows, Rows]:
         """The main rows, and one for each column."""
-        own = np.r_[self.form.own, np.full(columns - len(self.form.own), -1)]
+        own = np.concatenate([self.form.own, np.full(columns - len(self.form.own), -1)])
         padded = Rows.join([rows.take(own[own >= 0]), Rows.of(0.0, lower=0.0, upper=0.0)])
         return rows if len(self.main) == len(rows) else rows.take(self.main), padded.take(
             np.where(own >= 0, np.cumsum(own >= 0) - 1, -1)
@@ -125,7 +125,7 @@ class Assembly:
             return Factored(
                 G[0] if len(G) == 1 else np.hstack([np.zeros((count, 0)), *G]), np.concatenate([np.zeros(0), *q])
             )
-        layered = all(np.diff(self.maps[m].indptr).max(initial=0) <= _MOST_LAYERS for m, _, _ in weighted)
+        layered = all(row_counts(self.maps[m]).max(initial=0) <= _MOST_LAYERS for m, _, _ in weighted)
         if self.storage is Storage.MATRIX and len(self.form.components) == 1:
             _ = weighted[0][1].gram.matrix
         h = sum(
@@ -146,7 +146,7 @@ class Assembly:
             size = np.abs(B.data).max(initial=0) or 1.0
             key = (B.shape, B.indptr.tobytes(), B.indices.tobytes(), (B.data / size).tobytes())
             if key not in terms:
-                terms[key] = Term.of(B / size)
+                terms[key] = Term.of(with_entries(B, B.data / size))
             terms[key].grams.append((weight * size**2, component.gram))
         lazy = OnDemand(tuple(terms.values()), h)
         return Dense(lazy.matrix, h) if self.storage is Storage.MATRIX else lazy
@@ -159,7 +159,9 @@ class Assembly:
             len(w[m]) != self._L(m).shape[1] for m in range(len(w)) if self.storage is Storage.FACTOR or m in free
         ):
             return State(
-                alpha, np.r_[iterate.u, np.zeros(len(program.cost) - len(iterate.u))], program.curvature.at(alpha)
+                alpha,
+                np.concatenate([iterate.u, np.zeros(len(program.cost) - len(iterate.u))]),
+                program.curvature.at(alpha),
             )
         u = np.concatenate([iterate.u, *(w[m] for m in free)])
         if self.storage is not Storage.FACTOR:

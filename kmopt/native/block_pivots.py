@@ -19,9 +19,12 @@ def block_pivots(program: Program, state: State, watch: Watch, s: Array | None =
     rows, count, systems = program.all_rows, len(program.rows), NewtonSystems(program, watch)
     start, pieces, worst, changes = state, None, np.inf, np.inf
     for _ in range(_GUESSES):
-        multipliers = np.r_[state.alpha, program.beta(state.alpha)]
+        multipliers = np.concatenate([state.alpha, program.beta(state.alpha)])
         guess = nearest_pieces(
-            rows, multipliers, np.r_[program.s(state) if s is None else s, state.u] - rows.centre, clip=False
+            rows,
+            multipliers,
+            np.concatenate([program.s(state) if s is None else s, state.u]) - rows.centre,
+            clip=False,
         )
         s = None
         if pieces is not None:
@@ -40,8 +43,8 @@ def block_pivots(program: Program, state: State, watch: Watch, s: Array | None =
                 if not watch.step():
                     return start
                 beta = program.beta(state.alpha)
-                errors = sloped_errors(rows, np.r_[state.alpha, np.zeros(len(beta))], pieces)
-                defect = (rows.centre + errors - np.r_[program.s(state), state.u]) * free
+                errors = sloped_errors(rows, np.concatenate([state.alpha, np.zeros(len(beta))]), pieces)
+                defect = (rows.centre + errors - np.concatenate([program.s(state), state.u])) * free
                 imbalance = beta - np.where(free[count:], E[count:] * defect[count:], fixed[count:])
                 sizes = np.abs(state.alpha) + free[:count] * program.determined_to(state)
                 worst = max(

@@ -62,8 +62,8 @@ class Bordered:
         self._base, self._count = len(members), 0
         self._limit = limit = min(12 + len(members) // 8, 90)
         # Each change has a slot after the base's. That of a removal holds a multiplier, and no unknown.
-        self._slots = np.r_[members, np.zeros(limit, dtype=np.intp)]
-        self._live = np.r_[np.ones(len(members)), np.zeros(limit)]
+        self._slots = np.concatenate([members, np.zeros(limit, dtype=np.intp)])
+        self._live = np.concatenate([np.ones(len(members)), np.zeros(limit)])
         self._base_rows, self._new_rows = rows, np.zeros((limit, rows.shape[1]))
         self._slot_of = dict(zip(members.tolist(), range(len(members)), strict=True))
         matrix = rows.take(members, axis=1)

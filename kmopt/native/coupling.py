@@ -63,7 +63,7 @@ class Coupling:
     def reaches(self) -> Array:
         """For each row and then each column, its largest entry in A."""
         sizes = np.abs(self.A)
-        return np.r_[sizes.max(axis=1, initial=0), sizes.max(axis=0, initial=0)]
+        return np.concatenate([sizes.max(axis=1, initial=0), sizes.max(axis=0, initial=0)])
 
     def cost_sizes(self, program: Program) -> Array:
         """The size of the terms in each column's cost, once the squares are folded in."""
@@ -94,5 +94,7 @@ class Coupling:
     def times(self, x: Array) -> Array:
         alpha, u, curvature = x[: len(self.rows)], x[len(self.rows) :], self.program.curvature
         if len(self.folded):
-            return np.r_[matmul(self.A, u), matmul(alpha, self.A) - self.folded_prices(matmul(self._squares, u))]
-        return np.r_[curvature.image(curvature.lift(alpha)) + matmul(self.A, u), matmul(alpha, self.A)]
+            return np.concatenate(
+                [matmul(self.A, u), matmul(alpha, self.A) - self.folded_prices(matmul(self._squares, u))]
+            )
+        return np.concatenate([curvature.image(curvature.lift(alpha)) + matmul(self.A, u), matmul(alpha, self.A)])

@@ -52,7 +52,7 @@ class Homotopy:
         diagonal = coupling.program.curvature.diagonal[coupling.rows]
         curvature = diagonal.max(initial=0) or rate or 1.0
         across = np.maximum(coupling.column_curvatures, 1 / (rate or max(curvature, lines.softness.max(initial=0))))
-        self.stiffness = np.r_[np.where(diagonal > 0, diagonal, curvature), -across]
+        self.stiffness = np.concatenate([np.where(diagonal > 0, diagonal, curvature), -across])
         odd = (np.arange(5) % 2 == 1)[:, None]
         self.members = unknown_on(lines, len(coupling.rows))
         self._give = np.where(is_row, lines.softness, -ratio(lines.softness > 0, lines.softness) * odd)
@@ -77,7 +77,7 @@ class Homotopy:
         velocity as weights on x's, on M x's and on 1; then the velocities of that coordinate's two ends."""
         moving, is_row, members = velocity.rows, self._is_row, self.members
         odd = (np.arange(5) % 2 == 1)[:, None]
-        cost = np.r_[np.zeros(len(self.coupling.rows)), velocity.cost]
+        cost = np.concatenate([np.zeros(len(self.coupling.rows)), velocity.cost])
         fixed, sloped = fixed_alphas(moving), moving.centre + (np.arange(5) - FLAT)[:, None] * moving.width
         by_x = odd == is_row
         return np.array(

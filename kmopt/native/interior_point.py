@@ -131,7 +131,9 @@ class _InteriorPoint:
         program, state, rows = self.program, self.state, self.rows
         self.multipliers, self.z = self.barrier.a.sum(axis=0), program.curvature.image(state.w)
         self.slope = (
-            np.r_[self.z + matmul(program.A, state.u), state.u] - rows.centre + rows.softness * self.multipliers
+            np.concatenate([self.z + matmul(program.A, state.u), state.u])
+            - rows.centre
+            + rows.softness * self.multipliers
         )
         self.imbalance = program.beta(state.alpha) - self.multipliers[self.count :]
 
@@ -191,7 +193,7 @@ class _InteriorPoint:
         d_beta = np.where(
             E[count:] > 1, self.imbalance - matmul(d_alpha, self.program.A), E[count:] * (rhs[count:] - du)
         )
-        parts = shares * np.r_[d_alpha, d_beta]
+        parts = shares * np.concatenate([d_alpha, d_beta])
         if len(parts) == 2:
             traded = freedoms[0] * shares[1] * (own[0] - own[1])
             parts[0] -= traded

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache, cached_property, partial
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from kmopt.arrays import Array, ratio
@@ -31,8 +31,9 @@ def _cholesky(fill: Callable[[], Array], diagonal: Array, shifts: Array = _SHIFT
     for shift in shifts:
         matrix = fill()
         own = matrix.diagonal() + diagonal
-        np.fill_diagonal(matrix, own * (1 + shift) + shift * (own <= 0))
-        factor, failed = get_lapack_funcs("potrf", [matrix])(matrix, lower=True, clean=False, overwrite_a=True)
+        matrix.flat[:: len(own) + 1] = own * (1 + shift) + shift * (own <= 0)
+        factorize = lapack.dpotrf if matrix.dtype == float else lapack.spotrf
+        factor, failed = factorize(matrix, lower=True, clean=False, overwrite_a=True)
         if not failed:
             return partial(cholesky_solve, factor)
     raise FloatingPointError
@@ -69,7 +70,7 @@ class NewtonSystems:
         return self._dense(E, F)
 
     def _dense(self, E: Array, F: Array, single: bool = False) -> Solve:
-        live, A = np.flatnonzero(E), self.program.A
+        live, A = E.nonzero()[0], self.program.A
         H = self._single_matrix if single else self.program.curvature.matrix
 
         def fill() -> Array:
@@ -82,7 +83,7 @@ class NewtonSystems:
 
         added = 1 / E[live] + 1e-13 * self._typical * (H.diagonal()[live] == 0)
         inverse, A = _cholesky(fill, added, _SHIFTS[:1] if single else _SHIFTS), A[live]
-        solved = inverse(A) if A.shape[1] > 2 else np.reshape([inverse(column) for column in A.T], A.shape[::-1]).T
+        solved = inverse(A) if A.shape[1] > 2 else np.array([*map(inverse, A.T)]).reshape(A.T.shape).T
         outer = _cholesky(lambda: matmul(A.T, solved).T, F)
 
         def solve(r: Array, t: Array) -> tuple[Array, Array]:
@@ -134,7 +135,7 @@ class NewtonSystems:
             np.multiply(G[band], root[band, None], out=scaled[:, :rank])
             np.multiply(A[band], root[band, None], out=scaled[:, rank:])
             normal += lower_square(scaled)
-        inverse = _cholesky(lambda: normal.copy(order="F"), np.r_[np.ones(rank), F])
+        inverse = _cholesky(lambda: normal.copy(order="F"), np.concatenate([np.ones(rank), F]))
 
         def solve(r: Array, t: Array) -> tuple[Array, Array]:
             weighted = _by_row(E, r)
@@ -164,11 +165,11 @@ class NewtonSystems:
                 raise FloatingPointError
             d_alpha, du = rough(x[:count], x[count:])
             top = (curvature.lift(d_alpha) + firmness * d_alpha + matmul(A, du)) * (E > 0)
-            return np.r_[top, matmul(d_alpha, A) - F * du]
+            return np.concatenate([top, matmul(d_alpha, A) - F * du])
 
         def solve(r: Array, t: Array) -> tuple[Array, Array]:
             operator = LinearOperator((count + len(t),) * 2, preconditioned, dtype=float)
-            x = gmres(operator, np.r_[r * (E > 0), t], rtol=1e-7, restart=200, maxiter=1)[0]
+            x = gmres(operator, np.concatenate([r * (E > 0), t]), rtol=1e-7, restart=200, maxiter=1)[0]
             return rough(x[:count], x[count:])
 
         return solve

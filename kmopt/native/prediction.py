@@ -9,7 +9,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 from kmopt.arrays import Array, ratio
 from kmopt.blas import matmul
 from kmopt.forms.form import Iterate, Role
-from kmopt.forms.scaling import Balanced, Units
+from kmopt.forms.scaling import Balanced
+from kmopt.forms.units import Units
 from kmopt.native.active_set import ActiveSet
 from kmopt.native.assembly import Assembly, Storage, storage_for
 from kmopt.native.methods import Method, method_of

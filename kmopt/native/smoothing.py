@@ -39,14 +39,14 @@ def smoothed_guess(program: Program, watch: Watch) -> State | None:
     caps = np.where(sloped, caps, 10 * caps[sloped].mean())
     x, error, band = np.zeros(rank + A.shape[1]), -rows.centre, 2 * data_scale(rows)
     patience = _PATIENCE
-    ridge = np.r_[np.ones(rank), np.zeros(A.shape[1])]
+    ridge = np.concatenate([np.ones(rank), np.zeros(A.shape[1])])
     for _ in range(_STEPS):
         if not watch.step():
             return None
         stiffness = 1 / np.maximum(rows.softness, band / caps)
         alpha = _multipliers(rows, error, stiffness)
         curved = np.flatnonzero((rows.lower < alpha) & (alpha < rows.upper) & (np.abs(error) >= rows.width))
-        gradient = ridge * x + np.r_[curvature.q - matmul(alpha, G), program.beta(alpha)]
+        gradient = ridge * x + np.concatenate([curvature.q - matmul(alpha, G), program.beta(alpha)])
         # While the band is wide, a sample of it shows the curvature well enough.
         every = len(curved) // (20 * len(x)) + 1
         sample = curved[::every]

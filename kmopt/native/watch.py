@@ -2,25 +2,22 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import psutil
 
 from kmopt.deadline import Deadline
 
-_DEFAULT_MEMORY = 2e9
-
-
-def default_memory() -> float:
-    return min(_DEFAULT_MEMORY, psutil.virtual_memory().available / 2)
+LEAST_MEMORY, _DEFAULT_MEMORY = 1e6, 2e9
 
 
 @dataclass
 class Watch:
-    """`memory` is in bytes, for Gram blocks and factorizations. `steps` counts factorizations, blocks and turns."""
+    """`budget` is the memory that the user allows, if any. `steps` counts factorizations, blocks and turns."""
 
     deadline: Deadline = field(default_factory=Deadline)
     verbose: bool = False
-    memory: float = _DEFAULT_MEMORY
+    budget: float | None = None
     tol: float = 0.0
     """The relative gap that the caller needs, where steps on kernel weights may stop."""
     reduced_gradient: bool = False
@@ -28,13 +25,18 @@ class Watch:
     steps: int = 0
     _started: float = field(default_factory=time.perf_counter)
 
+    @cached_property
+    def memory(self) -> float:
+        """In bytes, for Gram blocks and factorizations."""
+        return self.budget or min(_DEFAULT_MEMORY, psutil.virtual_memory().available / 2)
+
     def step(self) -> bool:
         """Count a step, and say whether there is time for it."""
         self.steps += 1
         return not self.deadline.passed
 
     def holds(self, entries: float) -> bool:
-        return 8 * entries <= self.memory
+        return 8 * entries <= LEAST_MEMORY or 8 * entries <= self.memory
 
     def report(self, method: str, **figures: float) -> None:
         if self.verbose:

@@ -24,7 +24,7 @@ from kmopt.native.coupling import Coupling
 from kmopt.native.homotopy import Velocity
 from kmopt.native.methods import solve_program
 from kmopt.native.program import Program, State
-from kmopt.native.watch import Watch, default_memory
+from kmopt.native.watch import Watch
 
 _ALIKE = 1e-9
 
@@ -97,7 +97,7 @@ class Family:
         self.balanced, form = base.balanced, base.balanced.form
         # A linear term on a penalised function moves the rows' centres, which is how it is carried here.
         plain = [c if c.role is Role.FREE else replace(c, cost=0 * c.cost) for c in form.components]
-        self.watch = Watch(memory=default_memory())
+        self.watch = Watch()
         self.assembly = Assembly(replace(form, components=tuple(plain)), storage_for(form, self.watch))
         self._program = self.assembly.program(np.ones(len(plain)))
         self.powers, self.reciprocal = np.zeros(len(values)), np.zeros(len(values), dtype=bool)

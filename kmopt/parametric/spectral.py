@@ -20,7 +20,7 @@ from kmopt.forms.reduction import Reduction
 from kmopt.native.assembly import Assembly, Storage, storage_for
 from kmopt.native.curvature import Factored
 from kmopt.native.program import State
-from kmopt.native.watch import Watch, default_memory
+from kmopt.native.watch import Watch
 from kmopt.parametric.family import flexibility, reduced_at, require_same_matrices
 from kmopt.parametric.path import Path
 
@@ -59,7 +59,7 @@ class SpectralPath(Path):
         super().__init__(base, parameter, asked)
         self.lower, self.upper = max(asked[0], 0.0), asked[1]
         self._start, (self._loss_power, self._power), form = value, powers, base.balanced.form
-        storage = storage_for(form, Watch(memory=default_memory()))
+        storage = storage_for(form, Watch())
         self._assembly = Assembly(form, Storage.FACTOR if storage is Storage.FACTOR else Storage.MATRIX)
         if storage is not Storage.FACTOR:
             require_memory(6 * len(form.rows) ** 2, f"The eigenvectors for {len(form.rows):,} rows of X")

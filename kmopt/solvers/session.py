@@ -16,7 +16,8 @@ from kmopt.errors import InputError
 from kmopt.forms.coefficients import Coefficients, same_matrices
 from kmopt.forms.form import Form, Iterate
 from kmopt.forms.models import dual_model, primal_model
-from kmopt.forms.scaling import Balanced, Units
+from kmopt.forms.scaling import Balanced
+from kmopt.forms.units import Units
 from kmopt.solvers.backends import Backend
 
 PRIMAL, DUAL = "primal", "dual"
