@@ -17,6 +17,7 @@ from kmopt.kernels.base import Kernel
 from kmopt.kernels.cholesky import Factor, cholesky_by_columns, pivoted_cholesky
 from kmopt.kernels.operators import INTEGRAL
 from kmopt.kernels.spectra import require_positive
+from kmopt.kernels.tiles import submatrix
 
 # A smaller pivot leaves too few digits in its column to prove what the kernel's range is.
 _TRUSTED_PIVOT = 1e-10
@@ -103,7 +104,7 @@ class Gram:
     def _entries(self, rows: Indices, columns: Indices | None) -> Array:
         if self.stored:
             whole = columns is None or (len(columns) == len(self) and (np.diff(columns) > 0).all())
-            return self.matrix[rows] if whole or columns is None else self.matrix[rows].take(columns, axis=1)
+            return self.matrix[rows] if whole or columns is None else submatrix(self.matrix, rows, columns)
         others = self.functionals if columns is None else self.functionals.take(columns)
         return gram_block(self.kernel, self.functionals.take(rows), others)
 

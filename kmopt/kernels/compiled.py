@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from kmopt.arrays import Array
+from kmopt.arrays import Array, Indices
 
 _TAYLOR = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 # log 2, in two parts so that a whole multiple of the first is exact.
@@ -54,3 +54,13 @@ def decay(values: Array, rate: float) -> None:
             bits[j] <<= 52
         for j in range(len(chunk)):
             chunk[j] *= shifted[j]
+
+
+@numba.njit(cache=True, nogil=True)
+def submatrix(matrix: Array, rows: Indices, columns: Indices) -> Array:
+    part = np.empty((len(rows), len(columns)), dtype=matrix.dtype)
+    for i in range(len(rows)):
+        source, target = matrix[rows[i]], part[i]
+        for j in range(len(columns)):
+            target[j] = source[np.uintp(columns[j])]  # unsigned, so that no test for a negative index is compiled
+    return part

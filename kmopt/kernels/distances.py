@@ -5,8 +5,8 @@ from scipy.spatial.distance import cdist
 
 from kmopt.arrays import Array
 from kmopt.blas import matmul
+from kmopt.kernels.tiles import WORTH_COMPILED
 
-_WORTH_COMPILED = 50_000
 _MANY_FEATURES = 48
 # Inner products lose digits in proportion to the squared lengths, measured in bandwidths.
 _LONGEST = 8.0
@@ -24,7 +24,7 @@ def squared_distances(X: Array, Y: Array, bandwidth: float = 0.0) -> Array:
             distances = matmul(-2 * left, right.T)
             distances += np.add.outer(*lengths)
             return np.maximum(distances, 0, out=distances)
-    if len(X) * len(Y) < _WORTH_COMPILED:
+    if len(X) * len(Y) < WORTH_COMPILED:
         return cdist(X, Y, "sqeuclidean")
     from kmopt.kernels import compiled
 
@@ -33,7 +33,7 @@ def squared_distances(X: Array, Y: Array, bandwidth: float = 0.0) -> Array:
 
 def decayed(values: Array, scale: float) -> Array:
     """exp(−values/scale) for nonnegative values, which it may overwrite."""
-    if values.size < _WORTH_COMPILED or not 1e-300 < scale < 1e300:
+    if values.size < WORTH_COMPILED or not 1e-300 < scale < 1e300:
         return np.exp(values / -scale)
     from kmopt.kernels import compiled
 

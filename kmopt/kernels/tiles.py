@@ -9,8 +9,12 @@ from itertools import pairwise
 import numpy as np
 from joblib import cpu_count
 
+from kmopt.arrays import Array, Indices
+
 _ENTRIES = 200_000
 _WIDEST = 2_000
+# Smaller arrays do not repay loading the compiled loops.
+WORTH_COMPILED = 50_000
 
 
 @cache
@@ -18,6 +22,15 @@ def _cores() -> int:
     """joblib's workers, and users, limit threads through this variable."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(cpu_count(), int(limit)) if limit.isdigit() and int(limit) else cpu_count()
+
+
+def submatrix(matrix: Array, rows: Indices, columns: Indices) -> Array:
+    """A copy of those entries. NumPy would first copy the whole rows."""
+    if len(rows) * matrix.shape[1] < WORTH_COMPILED:
+        return matrix[rows].take(columns, axis=1)
+    from kmopt.kernels import compiled
+
+    return compiled.submatrix(matrix, rows, columns)
 
 
 def _cuts(count: int, most: int) -> Iterator[slice]:

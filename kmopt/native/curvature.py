@@ -15,6 +15,7 @@ from kmopt.arrays import EPS, Array, Indices, sums
 from kmopt.blas import length, matmul, symmetric_times
 from kmopt.forms.sparse import Sparse, entry_rows
 from kmopt.functions.gram import Gram
+from kmopt.kernels.tiles import submatrix
 
 
 class Curvature(ABC):
@@ -114,7 +115,7 @@ class Dense(Curvature):
         moved = np.flatnonzero(change)
         return (
             matmul(change[moved], self.H[moved])
-            if 6 * len(moved) < len(change)
+            if 10 * len(moved) < len(change)
             else symmetric_times(self.H, change)
         )
 
@@ -122,7 +123,7 @@ class Dense(Curvature):
         return self.H[chosen]
 
     def restricted(self, chosen: Indices, alpha: Array, w: Array) -> tuple["Dense", Array]:
-        H = self.H[chosen].take(chosen, axis=1)
+        H = submatrix(self.H, chosen, chosen)
         return Dense(H, matmul(H, alpha[chosen]) - w[chosen]), w[chosen]
 
 

@@ -13,7 +13,7 @@ from kmopt.arrays import Array, Indices, Mask, ratio
 from kmopt.forms.rows import Rows
 from kmopt.native.bordered import Bordered
 from kmopt.native.coupling import Coupling
-from kmopt.native.polylines import FLAT, existing_pieces, fixed_alphas, ranges
+from kmopt.native.polylines import FLAT, existing_pieces, fixed_alphas, next_piece, ranges
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,12 @@ class Homotopy:
     def size(self) -> int:
         """The number of unknowns in the linear system."""
         return int(np.count_nonzero(self.members[self.pieces, self._all]))
+
+    def beyond(self, end: int, k: int) -> tuple[int, int]:
+        """The piece round the corner at that end of pair k's own, and the direction of that step."""
+        piece = int(self.pieces[k])
+        step = 1 if end != piece % 2 else -1
+        return next_piece(not self.exists[FLAT, k], piece, step), step
 
     def damp(self, damping: float) -> None:
         if damping != self.damping:
@@ -176,10 +182,7 @@ class Motion:
         """Take pair k round the corner at that end of its piece."""
         homotopy, system, now = self._homotopy, self._system, self._now
         old = int(homotopy.pieces[k])
-        step = 1 if end != old % 2 else -1
-        new = old + step
-        while not homotopy.exists[new, k]:
-            new += step
+        new, step = homotopy.beyond(end, k)
         row, before = system.row(k), now[0, k]
         if homotopy.members[old, k]:
             system.remove(k)

@@ -12,11 +12,15 @@ import numpy as np
 from kmopt.arrays import Array, ratio
 from kmopt.blas import matmul
 from kmopt.forms.rows import Rows
+from kmopt.native.block_pivots import block_pivots
+from kmopt.native.curvature import Dense
 from kmopt.native.newton_systems import NewtonSystems, Solve
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 
 _STEPS = 80
+# Relative gaps: at which the pieces are worth guessing, and at which the active-set finish has few turns left.
+_CLOSE, _ACCURACY = 2e-3, 1e-7
 _SIDES = np.array([1.0, -1.0])[:, None, None]
 _DIVERGENT = 1e13
 
@@ -84,11 +88,11 @@ class _Barrier:
         return 1 / shrinking if shrinking > 0 else np.inf
 
 
-def interior_point(program: Program, watch: Watch, accuracy: float = 1e-9, quiet: bool = False) -> Outcome:
-    """Stop at that relative gap, or when the steps no longer help. The status says why."""
+def interior_point(program: Program, watch: Watch, quiet: bool = False) -> Outcome:
+    """Stop when the pieces are known, the gap is small, or the steps no longer help. The status says why."""
     method = _InteriorPoint(program, watch)
     best, least, status = (method.state, method.beta), np.inf, cp.OPTIMAL_INACCURATE
-    idle = 0
+    idle, may_guess = 0, isinstance(program.curvature, Dense)
     for _ in range(_STEPS):
         gap, residual = method.measure()
         if not quiet:
@@ -97,7 +101,11 @@ def interior_point(program: Program, watch: Watch, accuracy: float = 1e-9, quiet
         idle = 0 if progress < 0.9 * least else idle + 1
         if progress < least or not idle:
             best, least = (method.state, method.beta), progress
-        if max(gap, residual) <= accuracy:
+        if may_guess and max(gap, residual) <= _CLOSE:
+            if (found := block_pivots(program, method.state, watch)).exact:
+                return Outcome(found, program.beta(found.alpha), cp.OPTIMAL)
+            may_guess = False
+        if max(gap, residual) <= _ACCURACY:
             return Outcome(method.state, method.beta, cp.OPTIMAL)
         if verdict := method.diverged():
             return Outcome(*best, verdict)

@@ -96,9 +96,9 @@ def _by_interior_point(program: Program, watch: Watch) -> tuple[State, str]:
     guess = smoothed_guess(program, watch) if len(program.rows) > _MANY_ROWS else None
     if guess and (settled := settle(program, guess, watch)).exact:
         return settled, cp.OPTIMAL
-    outcome = interior_point(program, watch, 1e-7)
+    outcome = interior_point(program, watch)
     state = outcome.state
-    if not outcome.status.startswith("optimal"):
+    if state.exact or not outcome.status.startswith("optimal"):
         return state, outcome.status
     settled = settle(program, state, watch, outcome.beta, patient=True)
     return (

@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator, gmres
 
 from kmopt.arrays import Array, ratio
 from kmopt.blas import lower_square, matmul
+from kmopt.kernels.tiles import submatrix
 from kmopt.native.bordered import cholesky_solve
 from kmopt.native.curvature import Dense, Factored, OnDemand
 from kmopt.native.program import Program
@@ -75,7 +76,7 @@ class NewtonSystems:
 
         def fill() -> Array:
             if len(live) < len(E):
-                return H[live].take(live, axis=1).T
+                return submatrix(H, live, live).T
             if self._buffer is None or self._buffer.dtype != H.dtype:
                 self._buffer = np.empty_like(H)
             np.copyto(self._buffer, H)

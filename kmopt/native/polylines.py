@@ -1,5 +1,7 @@
 """The graph of a row's subgradient: a monotone polyline of up to five pieces, on which (s − centre, α) must lie."""
 
+from typing import Any
+
 import numpy as np
 
 from kmopt.arrays import Array, Indices, Mask
@@ -9,10 +11,15 @@ from kmopt.forms.rows import Rows
 AT_UPPER, POSITIVE, FLAT, NEGATIVE, AT_LOWER = range(5)
 
 
+def is_joined(rows: Rows) -> Mask:
+    """The rows that have no flat piece, so that their two sloped pieces are one."""
+    return (rows.width == 0) & (rows.upper > 0) & (rows.lower < 0)
+
+
 def existing_pieces(rows: Rows) -> Mask:
-    """By piece and row. Without a flat piece between them, the two sloped pieces are one."""
+    """By piece and row."""
     rises, falls = rows.upper > 0, rows.lower < 0
-    joined = (rows.width == 0) & rises & falls
+    joined = is_joined(rows)
     return np.array(
         [rises & np.isfinite(rows.upper), rises, ~joined, falls & ~joined, falls & np.isfinite(rows.lower)]
     )
@@ -55,6 +62,11 @@ def nearest_pieces(rows: Rows, alpha: Array, error: Array, clip: bool = True) ->
         pieces += position > end
     exists = existing_pieces(rows)
     return np.where(exists[pieces, np.arange(len(rows))], pieces, np.where(exists[FLAT], FLAT, POSITIVE))
+
+
+def next_piece(joined: Any, piece: Any, step: Any) -> Any:
+    """The neighbour of a piece, for a step of ±1. It takes numbers or arrays."""
+    return piece + step * (1 + 2 * (joined & (piece == POSITIVE + 3 * (step < 0))))
 
 
 def snapped(rows: Rows, alpha: Array, pieces: Indices) -> Array:

@@ -149,11 +149,7 @@ class Walk:
         near = self._motion.rooms <= 2 * self._rounding.in_place
         for place in near.ravel().nonzero()[0].tolist():
             end, k = divmod(place, len(pieces))
-            piece = int(pieces[k])
-            step = 1 if end != piece % 2 else -1
-            piece += step
-            while not exists[piece, k]:
-                piece += step
+            piece, step = self._homotopy.beyond(end, k)
             # At the end of a range, such as C = 0, the next piece may have shrunk to a point.
             if 0 < piece < 4 and self._motion.length_of(piece, k) <= 2 * self._rounding.on(piece % 2, k):
                 piece += step * exists[piece + step, k]

@@ -46,9 +46,12 @@ def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Ar
     """The cheapest method that the guess allows, and dearer ones if that fails."""
     rows, size = program.rows, len(program.all_rows)
     free = is_free(rows, state.alpha)
-    # Where many rows are free the system is well conditioned, and they can all change piece at once.
-    crowded = beta is None and isinstance(program.curvature, Dense) and len(rows) > 100 and free.mean() > 0.3
-    if crowded and (found := block_pivots(program, state, watch, s)).exact:
+    # Where the free rows' system is well conditioned they can all change piece at once. Elsewhere that fails fast.
+    if (
+        beta is None
+        and isinstance(program.curvature, Dense)
+        and (found := block_pivots(program, state, watch, s)).exact
+    ):
         return found
     scores = violations(rows, state.alpha, s - rows.centre)
     wrong = np.count_nonzero(scores > np.where(free, 30 * ROUGH * data_scale(rows), 0))
@@ -60,7 +63,9 @@ def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Ar
     turns = 30 + _TURNS_PER_ROW * size
     if wrong < turns / 2 and (found := by_active_set(program, state, s, watch, 2 * turns, beta)).exact:
         return found
-    outcome = interior_point(program, watch, 1e-7, quiet=True)
+    outcome = interior_point(program, watch, quiet=True)
+    if outcome.state.exact:
+        return outcome.state
     if not outcome.status.startswith("optimal"):
         return state
     return by_active_set(program, outcome.state, program.s(outcome.state), watch, 200 + 10 * size, outcome.beta)
