@@ -7,11 +7,12 @@ from typing import Any
 from kmopt.arrays import as_count, as_scalar
 from kmopt.deadline import Deadline
 from kmopt.errors import InputError
-from kmopt.native.watch import LEAST_MEMORY, Watch
+from kmopt.native.watch import Watch
 from kmopt.solvers.backends import NATIVE, backend_named
 from kmopt.solvers.session import DUAL, PRIMAL
 
 _NATIVE_OPTIONS = ("memory", "rank", "mkl")
+_LEAST_MEMORY = 1e6
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,9 @@ class Settings:
             raise InputError(f"mkl is {self.options['mkl']!r}; pass 'newton' or 'simplemkl'.")
         if self.rank is not None:
             as_count(self.rank, "rank", least=1)
-        if as_scalar(self.options.get("memory", LEAST_MEMORY), "memory") < LEAST_MEMORY:
+        if as_scalar(self.options.get("memory", _LEAST_MEMORY), "memory") < _LEAST_MEMORY:
             raise InputError(
-                f"memory is {self.options['memory']!r}, but counts bytes; pass {LEAST_MEMORY:g} or more."
+                f"memory is {self.options['memory']!r}, but counts bytes; pass {_LEAST_MEMORY:g} or more."
             )
 
     @property

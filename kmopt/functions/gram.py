@@ -23,7 +23,7 @@ from kmopt.kernels.tiles import submatrix
 _TRUSTED_PIVOT = 1e-10
 # A Gram matrix up to this order is always stored. A larger one shows its rank on a sample of this size.
 SMALL = 500
-_MOST_EXACT = 30_000
+_NOT_WORTH_KEEPING, _MOST_EXACT = 250, 30_000
 
 
 @dataclass(frozen=True)
@@ -132,14 +132,15 @@ class Gram:
 
     def times(self, coef: Array) -> Array:
         """K coef. A certificate needs multiples of one product several times, so the last is kept."""
-        if self.stored:
+        if len(self) <= _NOT_WORTH_KEEPING:
             return symmetric_times(self.matrix, coef)
         if self._last_product and coef.any():
             before, product = self._last_product
             factor = ratio(coef[largest := np.abs(coef).argmax()], before[largest])
             if np.isfinite(factor) and (np.abs(factor * before - coef) <= 2 * EPS * np.abs(coef)).all():
                 return factor * product
-        product = gram_times(self.kernel, self.functionals, self.functionals, coef)
+        whole = self.functionals
+        product = symmetric_times(self.matrix, coef) if self.stored else gram_times(self.kernel, whole, whole, coef)
         self._last_product[:] = [coef.copy(), product.copy()]
         return product
 

@@ -126,12 +126,15 @@ class Assembly:
                 G[0] if len(G) == 1 else np.hstack([np.zeros((count, 0)), *G]), np.concatenate([np.zeros(0), *q])
             )
         layered = all(row_counts(self.maps[m]).max(initial=0) <= _MOST_LAYERS for m, _, _ in weighted)
-        if self.storage is Storage.MATRIX and len(self.form.components) == 1:
-            _ = weighted[0][1].gram.matrix
         h = sum(
             (weight * (self.maps[m] @ c.gram.values(c.cost)) for m, c, weight in weighted if c.cost.any()),
             np.zeros(count),
         )
+        if self.storage is Storage.MATRIX and len(self.form.components) == 1:
+            (_, component, weight), B = weighted[0], self.maps[0]
+            K = component.gram.matrix
+            if component.gram.kernel.null_degree is None and is_diagonal(B) and (B.data == B.data[0]).all():
+                return Dense(K, h, weight * B.data[0] ** 2)
         if not layered:
             require_memory(3 * count**2, f"The Gram matrix on the {count:,} rows from X")
             products = (
@@ -149,7 +152,7 @@ class Assembly:
                 terms[key] = Term.of(with_entries(B, B.data / size))
             terms[key].grams.append((weight * size**2, component.gram))
         lazy = OnDemand(tuple(terms.values()), h)
-        return Dense(lazy.matrix, h) if self.storage is Storage.MATRIX else lazy
+        return Dense(lazy.rows(np.arange(count)), h) if self.storage is Storage.MATRIX else lazy
 
     def state(self, program: Program, iterate: Iterate) -> State:
         """With a factor, a solver's own w is kept: it says more about the pieces than its α does."""

@@ -6,7 +6,15 @@ import numpy as np
 
 from kmopt.arrays import Array, Indices, ratio
 from kmopt.native.newton_systems import NewtonSystems
-from kmopt.native.polylines import is_joined, nearest_pieces, next_piece, sloped_errors, snapped
+from kmopt.native.polylines import (
+    existing_pieces,
+    is_joined,
+    nearest_pieces,
+    next_piece,
+    ranges,
+    sloped_errors,
+    snapped,
+)
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 
@@ -16,23 +24,28 @@ _ROUNDING = 1e3
 
 def block_pivots(program: Program, state: State, watch: Watch, s: Array | None = None) -> State:
     """The result is `exact` if a guess proves itself, and otherwise the start."""
-    systems, changes = NewtonSystems(program, watch), np.inf
-    point, pieces = state, _pieces(program, state, program.s(state) if s is None else s)
+    rows, systems, pairs = program.all_rows, NewtonSystems(program, watch), np.arange(len(program.all_rows))
+    errors = np.concatenate([program.s(state) if s is None else s, state.u]) - rows.centre
+    pieces = nearest_pieces(rows, _multipliers(program, state), errors, clip=False)
+    (low, high), joined = ranges(rows, existing_pieces(rows)), is_joined(rows)
+    point, changes = state, np.inf
     try:
         for _ in range(_GUESSES):
             if not watch.step():
                 break
-            guess = _Guess(systems, point, pieces)
+            guess, ends = _Guess(systems, point, pieces), (low[pieces, pairs], high[pieces, pairs])
             guess.correct()
             # Only a guess that survives its first solve is worth the last digits.
-            if ((pieces := guess.successor()) == guess.pieces).all():
+            if not (steps := guess.overshoots(*ends)).any():
                 if not guess.refine(watch):
                     break
-                if ((pieces := guess.successor()) == guess.pieces).all():
+                if not (steps := guess.overshoots(*ends)).any():
                     return replace(guess.state, alpha=program.rows.clip(guess.state.alpha), exact=True)
-            before, changes, point = changes, int(np.count_nonzero(pieces != guess.pieces)), guess.state
+            before, changes = changes, int(np.count_nonzero(steps))
             if changes > 1.5 * before + 5:
                 break
+            # A wrong guess goes too far, so each pair moves only to the neighbouring piece.
+            point, pieces = guess.state, next_piece(joined, pieces, steps)
     except FloatingPointError:
         pass
     return state
@@ -42,20 +55,13 @@ def _multipliers(program: Program, state: State) -> Array:
     return np.concatenate([state.alpha, program.beta(state.alpha)])
 
 
-def _pieces(program: Program, state: State, s: Array) -> Indices:
-    rows = program.all_rows
-    return nearest_pieces(
-        rows, _multipliers(program, state), np.concatenate([s, state.u]) - rows.centre, clip=False
-    )
-
-
 class _Guess:
     """A point on the lines through the given pieces, and the linear system that keeps it there."""
 
     def __init__(self, systems: NewtonSystems, state: State, pieces: Indices) -> None:
         self._program = program = systems.program
         rows, count = program.all_rows, len(program.rows)
-        self.pieces, self._free = pieces, pieces % 2 == 1
+        self._pieces, self._free = pieces, pieces % 2 == 1
         self._E = self._free / (rows.softness + 1e-30)
         self._fixed = snapped(rows, _multipliers(program, state), pieces)
         self._solve = systems.factor(self._E[:count], self._E[count:])
@@ -63,16 +69,16 @@ class _Guess:
 
     def _move_to(self, state: State) -> None:
         program, rows, count = self._program, self._program.all_rows, len(state.alpha)
-        self.state, self.s = state, program.s(state)
-        errors = sloped_errors(rows, np.concatenate([state.alpha, np.zeros(len(state.u))]), self.pieces)
-        defect = (rows.centre + errors - np.concatenate([self.s, state.u])) * self._free
+        self.state, self._errors = state, np.concatenate([program.s(state), state.u]) - rows.centre
+        wanted = sloped_errors(rows, np.concatenate([state.alpha, np.zeros(len(state.u))]), self._pieces)
+        defect = (wanted - self._errors) * self._free
         own = np.where(self._free[count:], self._E[count:] * defect[count:], self._fixed[count:])
         self._defect, self._imbalance = defect[:count], program.beta(state.alpha) - own
 
-    def successor(self) -> Indices:
-        """The next guess. A wrong guess overshoots, so each pair goes only as far as the neighbouring piece."""
-        step = np.sign(_pieces(self._program, self.state, self.s) - self.pieces)
-        return next_piece(is_joined(self._program.all_rows), self.pieces, step)
+    def overshoots(self, low: Array, high: Array) -> Indices:
+        """+1 or −1 for a pair whose moving coordinate has left its piece, towards later or earlier pieces."""
+        here = np.where(self._free, _multipliers(self._program, self.state), self._errors)
+        return ((here > high).astype(np.intp) - (here < low)) * (1 - 2 * self._free)
 
     def correct(self) -> None:
         (d_alpha, du), state = self._solve(self._defect, self._imbalance), self.state

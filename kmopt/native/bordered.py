@@ -5,15 +5,13 @@ column to a small Schur complement. Once that has grown, or has drifted, the fac
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from kmopt.arrays import Array, Indices, sums
 from kmopt.blas import matmul
-
-_WELL_CONDITIONED = 1e-9
+from kmopt.native.cholesky import cholesky_solve, well_conditioned
 
 
 def _solver(matrix: Array, positive: int) -> Callable[[Array], Array]:
@@ -22,7 +20,7 @@ def _solver(matrix: Array, positive: int) -> Callable[[Array], Array]:
         return lambda rhs: rhs
     if positive > max(150, 0.9 * len(matrix)):
         factor, failed = lapack.dpotrf(matrix[:positive, :positive].T, lower=True, clean=False)
-        if not failed and (factor.diagonal() ** 2 > _WELL_CONDITIONED * matrix.diagonal()[:positive]).all():
+        if not failed and well_conditioned(factor, matrix.diagonal()[:positive]):
             border = matrix[positive:, :positive]
             solved = lapack.dpotrs(factor, border.T, lower=True)[0]
             rest = _solver(matrix[positive:, positive:] - matmul(border, solved), 0)
@@ -35,14 +33,6 @@ def _solver(matrix: Array, positive: int) -> Callable[[Array], Array]:
             return by_blocks
     factors, pivots, _ = lapack.dgetrf(matrix.T, overwrite_a=True)
     return lambda rhs: lapack.dgetrs(factors, pivots, rhs)[0]
-
-
-def cholesky_solve(factor: Array, rhs: Array) -> Any:
-    """LAPACK takes a slow route for one right-hand side."""
-    if rhs.ndim == 2:
-        return lapack.get_lapack_funcs("potrs", [factor])(factor, rhs, lower=True)[0].astype(float, copy=False)
-    solve = blas.dtrsv if factor.dtype == float else blas.strsv
-    return solve(factor, solve(factor, rhs, lower=1), lower=1, trans=1, overwrite_x=True).astype(float, copy=False)
 
 
 class Bordered:

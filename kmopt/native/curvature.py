@@ -94,37 +94,33 @@ class Factored(Curvature):
 
 @dataclass(frozen=True, eq=False)
 class Dense(Curvature):
-    """w = z."""
+    """H = weight · K, so that K can be a Gram's own matrix; nothing may write to it. w = z."""
 
-    H: Array
+    K: Array
     h: Array
+    weight: float = 1.0
 
     @cached_property
     def diagonal(self) -> Array:
-        return np.maximum(self.H.diagonal(), 0)
+        return np.maximum(self.weight * self.K.diagonal(), 0)
 
     @property
     def origin(self) -> Array:
         return -self.h
 
-    @property
-    def matrix(self) -> Array:
-        return self.H
-
     def lift(self, change: Array) -> Array:
-        moved = np.flatnonzero(change)
-        return (
-            matmul(change[moved], self.H[moved])
-            if 10 * len(moved) < len(change)
-            else symmetric_times(self.H, change)
-        )
+        moved, change = change.nonzero()[0], self.weight * change
+        if 10 * len(moved) < len(change):
+            return matmul(change[moved], self.K[moved])
+        return symmetric_times(self.K, change)
 
     def rows(self, chosen: Indices) -> Array:
-        return self.H[chosen]
+        rows = self.K[chosen]
+        return rows if self.weight == 1 else np.multiply(rows, self.weight, out=rows)
 
     def restricted(self, chosen: Indices, alpha: Array, w: Array) -> tuple["Dense", Array]:
-        H = submatrix(self.H, chosen, chosen)
-        return Dense(H, matmul(H, alpha[chosen]) - w[chosen]), w[chosen]
+        K = submatrix(self.K, chosen, chosen)
+        return Dense(K, self.weight * matmul(K, alpha[chosen]) - w[chosen], self.weight), w[chosen]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,40 +4,22 @@ E ≥ 0 says how freely each α moves, and 0 holds it. F ≥ 0 says how firmly e
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from kmopt.arrays import Array, ratio
 from kmopt.blas import lower_square, matmul
-from kmopt.kernels.tiles import submatrix
-from kmopt.native.bordered import cholesky_solve
+from kmopt.native.cholesky import Submatrices, inverse_of
 from kmopt.native.curvature import Dense, Factored, OnDemand
 from kmopt.native.program import Program
 from kmopt.native.watch import Watch
 
 Solve = Callable[[Array, Array], tuple[Array, Array]]
-_SHIFTS = 10.0 ** np.arange(-14, 1, 2)
 _WORTH_SINGLE = 800
 _FIRMEST = 1e30
 _PRECONDITIONER_RANK = 1_000
-
-
-def _cholesky(fill: Callable[[], Array], diagonal: Array, shifts: Array = _SHIFTS) -> Callable[[Array], Array]:
-    """Of a matrix that may be singular to rounding. A shift only damps a step, whose residual is measured anew."""
-    if not len(diagonal):
-        return lambda rhs: rhs
-    for shift in shifts:
-        matrix = fill()
-        own = matrix.diagonal() + diagonal
-        matrix.flat[:: len(own) + 1] = own * (1 + shift) + shift * (own <= 0)
-        factorize = lapack.dpotrf if matrix.dtype == float else lapack.spotrf
-        factor, failed = factorize(matrix, lower=True, clean=False, overwrite_a=True)
-        if not failed:
-            return partial(cholesky_solve, factor)
-    raise FloatingPointError
 
 
 def _by_row(factors: Array, array: Array) -> Array:
@@ -54,12 +36,12 @@ class NewtonSystems:
             curvature.G.shape[1] + columns < count or not curvature.G.size
         )
         self._typical = curvature.diagonal.max(initial=0) or 1.0
-        self._buffer: Array | None = None
         # Tiny entries would become subnormal numbers in single precision, on which processors crawl.
         self._single = (
             count >= _WORTH_SINGLE
             and isinstance(curvature, Dense)
-            and np.abs(curvature.H[::50]).min() > 1e-7 * self._typical
+            and np.abs(curvature.K[::50]).min() * curvature.weight > 1e-7 * self._typical
+            and 1e-6 < curvature.weight < 1e6
         )
 
     def factor(self, E: Array, F: Array) -> Solve:
@@ -71,24 +53,17 @@ class NewtonSystems:
         return self._dense(E, F)
 
     def _dense(self, E: Array, F: Array, single: bool = False) -> Solve:
-        live, A = E.nonzero()[0], self.program.A
-        H = self._single_matrix if single else self.program.curvature.matrix
-
-        def fill() -> Array:
-            if len(live) < len(E):
-                return submatrix(H, live, live).T
-            if self._buffer is None or self._buffer.dtype != H.dtype:
-                self._buffer = np.empty_like(H)
-            np.copyto(self._buffer, H)
-            return self._buffer.T
-
-        added = 1 / E[live] + 1e-13 * self._typical * (H.diagonal()[live] == 0)
-        inverse, A = _cholesky(fill, added, _SHIFTS[:1] if single else _SHIFTS), A[live]
+        """H is weight · K, so this factors the system over that weight."""
+        blocks, weight = self._single_blocks if single else self._blocks, self._dense_curvature.weight
+        live = E.nonzero()[0]
+        added = 1 / E[live] + 1e-13 * self._typical * (blocks.K.diagonal()[live] == 0)
+        inverse, A = blocks.inverse(live, added / weight), self.program.A[live]
         solved = inverse(A) if A.shape[1] > 2 else np.array([*map(inverse, A.T)]).reshape(A.T.shape).T
-        outer = _cholesky(lambda: matmul(A.T, solved).T, F)
+        solved = solved / weight
+        outer = inverse_of(lambda: matmul(A.T, solved).T, F)
 
         def solve(r: Array, t: Array) -> tuple[Array, Array]:
-            first, d_alpha = inverse(r[live]), np.zeros(r.shape)
+            first, d_alpha = inverse(r[live] / weight), np.zeros(r.shape)
             du = outer(matmul(A.T, first) - t)
             d_alpha[live] = first - matmul(solved, du)
             return d_alpha, du
@@ -96,8 +71,17 @@ class NewtonSystems:
         return solve
 
     @cached_property
-    def _single_matrix(self) -> Array:
-        return self.program.curvature.matrix.astype(np.float32)
+    def _dense_curvature(self) -> Dense:
+        curvature = self.program.curvature
+        return curvature if isinstance(curvature, Dense) else Dense(curvature.matrix, np.zeros(0))
+
+    @cached_property
+    def _blocks(self) -> Submatrices:
+        return Submatrices(self._dense_curvature.K)
+
+    @cached_property
+    def _single_blocks(self) -> Submatrices:
+        return Submatrices(self._dense_curvature.K.astype(np.float32))
 
     def factor_roughly(self, E: Array, F: Array) -> Solve:
         """As `factor`, but in single precision, which is twice as fast, for as long as that gives useful steps."""
@@ -136,7 +120,7 @@ class NewtonSystems:
             np.multiply(G[band], root[band, None], out=scaled[:, :rank])
             np.multiply(A[band], root[band, None], out=scaled[:, rank:])
             normal += lower_square(scaled)
-        inverse = _cholesky(lambda: normal.copy(order="F"), np.concatenate([np.ones(rank), F]))
+        inverse = inverse_of(lambda: normal.copy(order="F"), np.concatenate([np.ones(rank), F]))
 
         def solve(r: Array, t: Array) -> tuple[Array, Array]:
             weighted = _by_row(E, r)

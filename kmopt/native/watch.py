@@ -8,7 +8,8 @@ import psutil
 
 from kmopt.deadline import Deadline
 
-LEAST_MEMORY, _DEFAULT_MEMORY = 1e6, 2e9
+# Asking the system what is free would show in the time of a small solve, so a little is taken for granted.
+_GRANTED_MEMORY, _DEFAULT_MEMORY = 5e7, 2e9
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Watch:
         return not self.deadline.passed
 
     def holds(self, entries: float) -> bool:
-        return 8 * entries <= LEAST_MEMORY or 8 * entries <= self.memory
+        return 8 * entries <= (self.budget or _GRANTED_MEMORY) or 8 * entries <= self.memory
 
     def report(self, method: str, **figures: float) -> None:
         if self.verbose:

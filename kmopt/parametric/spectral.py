@@ -87,7 +87,7 @@ class SpectralPath(Path):
             U, values, _ = svd(G - matmul(Q, matmul(Q.T, G)), full_matrices=False)
             kept = values > 8 * EPS * np.linalg.norm(G)
             return values[kept] ** 2, U[:, kept]
-        M = curvature.matrix[rows].take(rows, axis=1) * np.outer(root, root)
+        M = curvature.rows(rows).take(rows, axis=1) * np.outer(root, root)
         M += mirrored(lower_square(columns.T)) if columns.size else 0
         # This gives Q's columns one negative eigenvalue, which sets them apart from those that rounding leaves.
         MQ = matmul(M, Q)

@@ -4,23 +4,28 @@ import resource
 import sys
 import time
 import warnings
+from itertools import islice
 
 import numpy as np
 
 from problems.benchmarks.workloads import WORKLOADS
 
-ENOUGH_SECONDS = 3
+# Seconds: a run is repeated until it has had the first, and up to three times unless it has had the second.
+ENOUGH, TOO_LONG = 2, 12
+MOST_RUNS = 50
 
 
-def timed(run):
-    """The median time of up to five runs, and the last result."""
-    times = []
-    while len(times) < 5 and sum(times) < ENOUGH_SECONDS:
-        result = None  # so that two results are never in memory together
-        started = time.perf_counter()
-        result = run()
-        times.append(time.perf_counter() - started)
-    return float(np.median(times)), result
+def timed(runs):
+    """The median time and last result of each. They take turns, so that a slow spell of the machine hits all."""
+    times, results = [[] for _ in runs], [None] * len(runs)
+    for _ in range(MOST_RUNS):
+        for k, run in enumerate(runs):
+            if sum(times[k]) < (TOO_LONG if len(times[k]) < 3 else ENOUGH):
+                results[k] = None  # so that two results are never in memory together
+                started = time.perf_counter()
+                results[k] = run()
+                times[k].append(time.perf_counter() - started)
+    return [(float(np.median(seconds)), result) for seconds, result in zip(times, results, strict=True)]
 
 
 def measure(name, seed):
@@ -28,15 +33,15 @@ def measure(name, seed):
     workload = WORKLOADS[name](seed=seed)
     workload.run()  # loads the compiled loops
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    seconds, result = timed(workload.run)
+    with warnings.catch_warnings(action="ignore"):
+        timings = iter(timed([workload.run, *(run for peer in workload.peers for run in peer.runs)]))
+    seconds, result = next(timings)
     gap = workload.gap(result)
     own = [f"`{name}`", f"{seconds:.3g}", f"{gap:.0e}", f"{peak:.2f}"]
     lines = [] if workload.peers else [" | ".join(["", *own, *[""] * 6]).strip()]
     for peer in workload.peers:
-        with warnings.catch_warnings(action="ignore"):
-            theirs, answer = min(
-                (pair for pair in map(timed, peer.runs) if pair[1] is not None), key=lambda pair: pair[0]
-            )
+        answered = [pair for pair in islice(timings, len(peer.runs)) if pair[1] is not None]
+        theirs, answer = min(answered, key=lambda pair: pair[0])
         ratio = theirs / seconds
         verdict = f"{peer.target:.3g}" + " **missed**" * (ratio < peer.target)
         cells = [*own, peer.name, f"{theirs:.3g}"]
