@@ -64,7 +64,7 @@ def _costly_to_remove(reduction: Reduction, violation: Array, alpha: Array, budg
     if not any(component.gram.ill_conditioned for component in components):
         return False
     held = np.flatnonzero(rows.hard & ((violation != 0) | (alpha != 0)))
-    G = np.hstack([np.sqrt(component.gain) * (component.B[held] @ component.gram.L) for component in components])
+    G = np.hstack([np.sqrt(component.gain) * component.rows_of_G(held) for component in components])
     # Directions weaker than this are lost in the rounding of the Gram matrix.
     floor = EPS * np.max(np.sum(G**2, axis=1), initial=0)
     if not floor or violation @ violation <= 2 * floor * budget:

@@ -45,6 +45,11 @@ class Component:
         """B L: the rows as functions of w, where z = L w and ‖h‖ = ‖w‖."""
         return self.B @ self.gram.L
 
+    def rows_of_G(self, rows: Indices) -> Array:
+        """A few rows, without a pass over all of L."""
+        B = self.B[rows]
+        return B[:, used := np.unique(B.indices)] @ self.gram.L[used]
+
 
 @dataclass(frozen=True, eq=False)
 class Form:

@@ -14,7 +14,7 @@ from kmopt.native.curvature import Factored
 from kmopt.native.decomposition import decompose, is_crowded
 from kmopt.native.interior_point import interior_point
 from kmopt.native.program import Program, State
-from kmopt.native.smoothing import smoothed_guess
+from kmopt.native.smoothing import by_smoothing
 from kmopt.native.watch import Watch
 from kmopt.native.working_sets import by_active_set, settle
 
@@ -93,9 +93,8 @@ def solve_program(program: Program, start: State | None, watch: Watch, s: Array 
 
 
 def _by_interior_point(program: Program, watch: Watch) -> tuple[State, str]:
-    guess = smoothed_guess(program, watch) if len(program.rows) > _MANY_ROWS else None
-    if guess and (settled := settle(program, guess, watch)).exact:
-        return settled, cp.OPTIMAL
+    if len(program.rows) > _MANY_ROWS and (smoothed := by_smoothing(program, watch)):
+        return smoothed, cp.OPTIMAL
     outcome = interior_point(program, watch)
     state = outcome.state
     if state.exact or not outcome.status.startswith("optimal"):

@@ -1,8 +1,10 @@
-"""A guess for many rows on a thin factor: Newton steps in w and u, on losses whose kinks are rounded off.
+"""Many rows on a thin factor: Newton steps in w and u, on losses whose kinks are rounded off.
 
 Only rows within the rounded band have curvature, so a step costs little more than two passes over the factor.
-The band narrows until few rows are left in it.
+The band narrows until few rows are left in it, and working sets finish from there.
 """
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,12 +15,13 @@ from kmopt.forms.rows import Rows
 from kmopt.native.curvature import Factored
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
-from kmopt.native.working_sets import data_scale
+from kmopt.native.working_sets import data_scale, settle
 
 _STEPS, _NARROWING, _SEARCHES = 45, 5.0, 8
 _FEW_ROWS = 300
 # Steps that are worth taking once few rows are left. At a large C they crawl, and working sets do better.
 _PATIENCE = 6
+_UNSEEN = 1e-4
 
 
 def _multipliers(rows: Rows, error: Array, stiffness: Array) -> Array:
@@ -28,15 +31,28 @@ def _multipliers(rows: Rows, error: Array, stiffness: Array) -> Array:
     return np.clip(alpha, rows.lower, rows.upper, out=alpha)
 
 
-def smoothed_guess(program: Program, watch: Watch) -> State | None:
-    """None if the steps do not settle, or the program has no such form."""
-    curvature, rows, A = program.curvature, program.rows, program.A
+def by_smoothing(program: Program, watch: Watch) -> State | None:
+    """The exact optimum, or None if the steps do not lead to it or the program has no such form."""
+    curvature, rows = program.curvature, program.rows
     caps = rows.upper - rows.lower
     sloped = np.isfinite(caps) & (caps > 0) & (rows.softness == 0)
     if not isinstance(curvature, Factored) or (program.own.lower < program.own.upper).any() or sloped.mean() < 0.5:
         return None
-    G, rank = curvature.G, curvature.G.shape[1]
     caps = np.where(sloped, caps, 10 * caps[sloped].mean())
+    # Bounded multipliers hardly move s through a factor's last columns, so the search can do without them.
+    coarse = curvature.truncated(_UNSEEN * data_scale(rows) / float(np.sqrt(matmul(caps, caps))))
+    rough = replace(program, curvature=coarse)
+    if (state := _smoothed_guess(rough, coarse, caps, watch)) is None:
+        return None
+    state = settle(rough, state, watch)
+    if coarse is not curvature:
+        w = np.concatenate([state.w, curvature.at(state.alpha)[len(state.w) :]])
+        state = settle(program, State(state.alpha, state.u, w), watch)
+    return state if state.exact else None
+
+
+def _smoothed_guess(program: Program, curvature: Factored, caps: Array, watch: Watch) -> State | None:
+    rows, A, G, rank = program.rows, program.A, curvature.G, curvature.G.shape[1]
     x, error, band = np.zeros(rank + A.shape[1]), -rows.centre, 2 * data_scale(rows)
     patience = _PATIENCE
     ridge = np.concatenate([np.ones(rank), np.zeros(A.shape[1])])
