@@ -11,7 +11,7 @@ from kmopt.blas import matmul
 
 # Below this fraction of its diagonal entry, a pivot is rounding noise.
 _SMALLEST_PIVOT = 32 * EPS
-_CANDIDATES = 192
+_CANDIDATES = 128
 # A pivot far below the largest residual would magnify the rounding in its column.
 _SPREAD = 0.02
 
@@ -65,6 +65,12 @@ def pivoted_cholesky(K: Array, sizes: Array | None = None) -> Factor:
     columns[order - 1] = np.tril(triangle[:, :rank])
     columns *= sizes[:, None]
     return Factor(columns, order[:rank].astype(np.intp) - 1, triangle.diagonal()[:rank] ** 2)
+
+
+def factor_within(K: Array, error: float) -> Array:
+    """An L for which no entry of K − L Lᵀ exceeds that error, or K's rounding."""
+    sizes = np.sqrt(np.maximum(K.diagonal(), error / _SMALLEST_PIVOT))
+    return pivoted_cholesky(K, sizes).columns
 
 
 def cholesky_by_columns(

@@ -88,12 +88,6 @@ class Factored(Curvature):
         G = self.G[chosen]
         return Factored(G, matmul(alpha[chosen], G) - w), w
 
-    def truncated(self, loss: float) -> "Factored":
-        """Without the last columns, which add no more than that to H's mean diagonal entry."""
-        tails = np.einsum("ij,ij->j", self.G, self.G)[::-1].cumsum()
-        rank = max(int(np.count_nonzero(tails > loss * len(self.G))), 1)
-        return Factored(np.asfortranarray(self.G[:, :rank]), self.q[:rank]) if rank < 0.8 * len(tails) else self
-
     def noise(self, alpha: Array, w: Array) -> Array:
         return EPS * self.sizes * length(w)
 

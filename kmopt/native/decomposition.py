@@ -4,9 +4,9 @@ import numpy as np
 
 from kmopt.blas import matmul
 from kmopt.native.polylines import is_free, violations
-from kmopt.native.program import Program, State
+from kmopt.native.program import Program, State, data_scale
 from kmopt.native.watch import Watch
-from kmopt.native.working_sets import ROUGH, data_scale, shuffled, top
+from kmopt.native.working_sets import ROUGH, shuffled, top
 
 _BLOCK = 512
 

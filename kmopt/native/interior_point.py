@@ -4,7 +4,8 @@ Each multiplier, of a row or of a column's own row, is one bounded variable, or 
 has a flat middle. Arrays are indexed by (bound, part, row). A bound that does not exist has price 0.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
@@ -13,6 +14,7 @@ from kmopt.arrays import Array, ratio
 from kmopt.blas import matmul
 from kmopt.forms.rows import Rows
 from kmopt.native.block_pivots import block_pivots
+from kmopt.native.coarse import coarsened
 from kmopt.native.curvature import Dense
 from kmopt.native.newton_systems import NewtonSystems, Solve
 from kmopt.native.program import Program, State
@@ -90,9 +92,22 @@ class _Barrier:
 
 def interior_point(program: Program, watch: Watch, quiet: bool = False) -> Outcome:
     """Stop when the pieces are known, the gap is small, or the steps no longer help. The status says why."""
+    if not isinstance(program.curvature, Dense):
+        return _search(program, watch, quiet, None)
+    coarse = coarsened(program, program.rows.upper - program.rows.lower)
+
+    def on_true(state: State) -> State:
+        return state if coarse is program else replace(state, w=program.curvature.at(state.alpha))
+
+    outcome = _search(coarse, watch, quiet, lambda state: block_pivots(program, on_true(state), watch))
+    return outcome if outcome.state.exact else replace(outcome, state=on_true(outcome.state))
+
+
+def _search(program: Program, watch: Watch, quiet: bool, shortcut: Callable[[State], State] | None) -> Outcome:
+    """`shortcut` is tried once, when the optimum is close."""
     method = _InteriorPoint(program, watch)
     best, least, status = (method.state, method.beta), np.inf, cp.OPTIMAL_INACCURATE
-    idle, may_guess = 0, isinstance(program.curvature, Dense)
+    idle = 0
     for _ in range(_STEPS):
         gap, residual = method.measure()
         if not quiet:
@@ -101,10 +116,10 @@ def interior_point(program: Program, watch: Watch, quiet: bool = False) -> Outco
         idle = 0 if progress < 0.9 * least else idle + 1
         if progress < least or not idle:
             best, least = (method.state, method.beta), progress
-        if may_guess and max(gap, residual) <= _CLOSE:
-            if (found := block_pivots(program, method.state, watch)).exact:
+        if shortcut and max(gap, residual) <= _CLOSE:
+            if (found := shortcut(method.state)).exact:
                 return Outcome(found, program.beta(found.alpha), cp.OPTIMAL)
-            may_guess = False
+            shortcut = None
         if max(gap, residual) <= _ACCURACY:
             return Outcome(method.state, method.beta, cp.OPTIMAL)
         if verdict := method.diverged():

@@ -84,3 +84,9 @@ class Program:
         if not isinstance(self.curvature, OnDemand):
             return self
         return replace(self, curvature=self.curvature.dense(state.alpha, state.w))
+
+
+def data_scale(rows: Rows) -> float:
+    if not len(rows):
+        return 1.0
+    return float(np.mean(np.abs(rows.centre - rows.centre.mean()) + rows.width) or np.abs(rows.centre).max() or 1.0)

@@ -4,24 +4,22 @@ Only rows within the rounded band have curvature, so a step costs little more th
 The band narrows until few rows are left in it, and working sets finish from there.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.linalg import lapack
 
 from kmopt.arrays import Array
 from kmopt.blas import lower_square, matmul
 from kmopt.forms.rows import Rows
+from kmopt.native.coarse import coarsened
 from kmopt.native.curvature import Factored
-from kmopt.native.program import Program, State
+from kmopt.native.program import Program, State, data_scale
 from kmopt.native.watch import Watch
-from kmopt.native.working_sets import data_scale, settle
+from kmopt.native.working_sets import settle
 
 _STEPS, _NARROWING, _SEARCHES = 45, 5.0, 8
 _FEW_ROWS = 300
 # Steps that are worth taking once few rows are left. At a large C they crawl, and working sets do better.
 _PATIENCE = 6
-_UNSEEN = 1e-4
 
 
 def _multipliers(rows: Rows, error: Array, stiffness: Array) -> Array:
@@ -39,19 +37,19 @@ def by_smoothing(program: Program, watch: Watch) -> State | None:
     if not isinstance(curvature, Factored) or (program.own.lower < program.own.upper).any() or sloped.mean() < 0.5:
         return None
     caps = np.where(sloped, caps, 10 * caps[sloped].mean())
-    # Bounded multipliers hardly move s through a factor's last columns, so the search can do without them.
-    coarse = curvature.truncated(_UNSEEN * data_scale(rows) / float(np.sqrt(matmul(caps, caps))))
-    rough = replace(program, curvature=coarse)
-    if (state := _smoothed_guess(rough, coarse, caps, watch)) is None:
+    coarse = coarsened(program, caps)
+    if (state := _smoothed_guess(coarse, caps, watch)) is None:
         return None
-    state = settle(rough, state, watch)
-    if coarse is not curvature:
+    state = settle(coarse, state, watch)
+    if coarse is not program:
         w = np.concatenate([state.w, curvature.at(state.alpha)[len(state.w) :]])
         state = settle(program, State(state.alpha, state.u, w), watch)
     return state if state.exact else None
 
 
-def _smoothed_guess(program: Program, curvature: Factored, caps: Array, watch: Watch) -> State | None:
+def _smoothed_guess(program: Program, caps: Array, watch: Watch) -> State | None:
+    curvature = program.curvature
+    assert isinstance(curvature, Factored)
     rows, A, G, rank = program.rows, program.A, curvature.G, curvature.G.shape[1]
     x, error, band = np.zeros(rank + A.shape[1]), -rows.centre, 2 * data_scale(rows)
     patience = _PATIENCE

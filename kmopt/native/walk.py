@@ -12,9 +12,8 @@ from kmopt.forms.rows import Rows
 from kmopt.native.active_set import LEAST_DAMPING, ActiveSet
 from kmopt.native.homotopy import Homotopy, Motion, Velocity
 from kmopt.native.polylines import nearest_pieces, violations
-from kmopt.native.program import Program, State
+from kmopt.native.program import Program, State, data_scale
 from kmopt.native.watch import Watch
-from kmopt.native.working_sets import data_scale
 
 # What counts as rounding in a pair's coordinate. It must exceed the effect of the damping.
 _ROUNDING = 256 * EPS

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from kmopt.arrays import Array, Indices
-from kmopt.forms.rows import Rows
 from kmopt.native.active_set import ActiveSet
 from kmopt.native.block_pivots import block_pivots
 from kmopt.native.curvature import Dense, Factored
 from kmopt.native.interior_point import interior_point
 from kmopt.native.polylines import is_free, nearest_pieces, snapped, violations
-from kmopt.native.program import Program, State
+from kmopt.native.program import Program, State, data_scale
 from kmopt.native.watch import Watch
 
 _WHOLE = 1_500
@@ -69,12 +68,6 @@ def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Ar
     if not outcome.status.startswith("optimal"):
         return state
     return by_active_set(program, outcome.state, program.s(outcome.state), watch, 200 + 10 * size, outcome.beta)
-
-
-def data_scale(rows: Rows) -> float:
-    if not len(rows):
-        return 1.0
-    return float(np.mean(np.abs(rows.centre - rows.centre.mean()) + rows.width) or np.abs(rows.centre).max() or 1.0)
 
 
 def settle(

@@ -1,0 +1,76 @@
+"""The cheaper ways to an optimum give the answers of the plain ones."""
+
+import numpy as np
+import pytest
+from sklearn.svm import SVR
+
+import kmopt as km
+from kmopt.forms.rows import Rows
+from kmopt.kernels import Gaussian
+from kmopt.native import cholesky
+from kmopt.native.block_pivots import block_pivots
+from kmopt.native.coarse import coarsened
+from kmopt.native.curvature import Dense, Factored
+from kmopt.native.program import Program, State
+from kmopt.native.watch import Watch
+
+
+def svr_program(curvature, y, C):
+    rows, free = Rows.of(y, width=0.1, lower=-C, upper=C), Rows.of(0.0, lower=0.0, upper=0.0)
+    return Program(curvature, np.ones((len(y), 1)), np.zeros(1), rows, free)
+
+
+@pytest.mark.parametrize(("lost", "new", "columns"), [(9, 0, ()), (0, 7, ()), (12, 11, ()), (5, 5, (3,))])
+def test_a_bordered_factor_solves_the_changed_system(monkeypatch, lost, new, columns):
+    random = np.random.default_rng(lost)
+    K, added = Gaussian(1.0)(random.random((300, 10))), random.random(300)
+    order, blocks = random.permutation(300), cholesky.Submatrices(K)
+    first, second = np.sort(order[:250]), np.sort(order[lost : 250 + new])
+    blocks.inverse(first, added[first])
+    monkeypatch.delattr(cholesky, "_shifted_factor")
+    added[second[0]] += 1
+    rhs = random.normal(size=(len(second), *columns))
+    expected = np.linalg.solve(K[np.ix_(second, second)] + np.diag(added[second]), rhs)
+    np.testing.assert_allclose(blocks.inverse(second, added[second])(rhs), expected, atol=1e-9)
+
+
+def test_block_pivots_reach_libsvms_answer_from_that_at_another_price():
+    random = np.random.default_rng(0)
+    X = random.random((400, 10))
+    y, K = np.sin(4 * X[:, 0]) + 0.3 * random.normal(size=400), Gaussian(2.0)(X)
+
+    def libsvm(C):
+        fit, alpha = SVR(kernel="precomputed", C=C, tol=1e-9).fit(K, y), np.zeros(400)
+        alpha[fit.support_] = fit.dual_coef_[0]
+        return State(alpha, fit.intercept_, K @ alpha)
+
+    start, program = libsvm(2.0), svr_program(Dense(K / 4, np.zeros(400), 4.0), y, 2.5)
+    scaled = State(1.25 * start.alpha, start.u, 1.25 * start.w)
+    found = block_pivots(program, scaled, watch := Watch(), program.s(start))
+    assert found.exact
+    assert watch.steps <= 8
+    np.testing.assert_allclose(found.alpha, libsvm(2.5).alpha, atol=1e-4)
+
+
+@pytest.mark.parametrize("factored", [False, True])
+def test_a_coarse_program_has_a_lower_rank_and_nearly_the_same_rows(factored):
+    random = np.random.default_rng(1)
+    X, y, alpha = random.random((600, 2)), random.normal(size=600), random.uniform(-1, 1, 600)
+    L = Gaussian(0.2).factor(X)
+    curvature = Factored(L, np.zeros(L.shape[1])) if factored else Dense(Gaussian(0.2)(X) / 2, y / 3, 2.0)
+    program = svr_program(curvature, y, 1.0)
+    coarse = coarsened(program, np.full(600, 2.0))
+
+    def errors(program):
+        return program.s(State(alpha, np.zeros(1), program.curvature.at(alpha))) - program.rows.centre
+
+    assert coarse.curvature.G.shape[1] < 0.7 * L.shape[1]
+    np.testing.assert_allclose(errors(coarse), errors(program), atol=2e-3)
+    assert coarsened(program, np.full(600, np.inf)) is program
+
+
+def test_solving_leaves_the_shared_gram_matrix_as_it_was():
+    X = np.random.default_rng(2).random((900, 10))
+    problem = km.formulations.svr(X, np.sin(5 * X[:, 0]), Gaussian(2.0), C=100, epsilon=0.01)
+    assert [solution.status for solution in problem.sweep("C", [100, 110])] == ["optimal"] * 2
+    np.testing.assert_array_equal(problem._statement.spaces[0].gram.matrix, Gaussian(2.0)(X))
