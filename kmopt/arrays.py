@@ -64,6 +64,14 @@ def as_vector(value: Any, name: str, size: int, per: str = "row of X") -> Array:
     return array.reshape(size)
 
 
+def as_shaped(value: Any, name: str, shape: tuple[int, ...]) -> Array:
+    """Return `value` with that shape, from which it may differ in axes of length 1."""
+    array = as_numbers(value, name)
+    if np.squeeze(array).shape != tuple(n for n in shape if n != 1):
+        raise InputError(f"{name} has shape {array.shape}; pass shape {shape}.")
+    return array.reshape(shape)
+
+
 def as_scalar(value: Any, name: str, *, zero: bool = False) -> float:
     """Return a finite positive number, or a nonnegative one if `zero` is allowed."""
     array = as_numbers(value, name)

@@ -1,6 +1,6 @@
 """Reading a point: its predictions, coefficients and values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,7 +85,12 @@ class Reading:
 
 
 def scores(model: Combination | list[Combination], X: Any) -> Array:
-    return np.column_stack([member(X) for member in model]) if isinstance(model, list) else model(X)
+    return by_member(model, lambda member: member(X))
+
+
+def by_member(model: Combination | list[Combination], values: Callable[[Any], Array]) -> Array:
+    """A column for each member of a list, or a single one's own values."""
+    return np.column_stack([*map(values, model)]) if isinstance(model, list) else values(model)
 
 
 def plain(value: Array) -> Any:

@@ -73,9 +73,7 @@ class Shares:
         form = self.reduction.form
         mismatch, merit, weights = np.zeros((3, len(form.components)))
         shared = form.with_role(Role.SHARED)
-        for m in shared:
-            weights[m] = form.components[m].gram.length(self.coefs[m]).value / np.sqrt(form.components[m].gain)
-        weights = ratio(weights, weights.sum())
+        weights[shared] = form.shares_of(self.coefs)
         for m, (component, coef) in enumerate(zip(form.components, self.coefs, strict=True)):
             gram, pull = component.gram, component.pull(self.alpha)
             if component.role is Role.BOUNDED:

@@ -7,7 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from kmopt.arrays import Array, as_numbers, as_vector
+from kmopt.arrays import Array, as_numbers, as_shaped, as_vector
 from kmopt.errors import InputError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
@@ -49,10 +49,7 @@ def read_claim(
         if isinstance(item, Unknown) and item in statement.layouts:
             add_function(claim, statement, item, value, None, f"values[{item!r}]")
         elif any(item is variable for variable in statement.variables):
-            array = as_numbers(value, f"values[{item.name()}]")
-            if np.squeeze(array).shape != tuple(n for n in item.shape if n != 1):
-                raise InputError(f"values[{item.name()}] has shape {array.shape}; pass shape {item.shape}.")
-            claim.variables[item.id] = array.reshape(item.shape)
+            claim.variables[item.id] = as_shaped(value, f"values[{item.name()}]", item.shape)
         else:
             raise InputError(f"values has the key {key!r}; its keys must be variables or functions of the problem.")
     if coef is not None:

@@ -85,12 +85,8 @@ def _with_functions(
     form, layouts = reduction.form, reduction.statement.layouts
     components = reduction.component_coefs_of(coefs)
     shares = reference.shares.copy()
-    shared = form.with_role(Role.SHARED)
-    sizes = np.array(
-        [form.components[m].gram.length(components[m]).value / np.sqrt(form.components[m].gain) for m in shared]
-    )
-    if sizes.sum():
-        shares[shared] = sizes / sizes.sum()
+    if (suited := form.shares_of(components)).any():
+        shares[form.with_role(Role.SHARED)] = suited
 
     u, fixed = _given_columns(reduction, claim, coefs, reference.u)
     choices = [u]

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from kmopt.arrays import Array, Indices, as_numbers, as_vector, ratio
+from kmopt.arrays import Array, Indices, as_numbers, as_shaped, as_vector, ratio
 from kmopt.certify.certificate import Condition
 from kmopt.certify.judge import Multipliers
 from kmopt.certify.shares import locate
@@ -59,10 +59,7 @@ def _multiplier(statement: Statement, key: Any, value: Any) -> tuple[int, Array]
         raise InputError(
             f"{name} cannot be checked, since it is for a cone or an interval; leave it to be completed."
         )
-    array = as_numbers(value, name)
-    if np.squeeze(array).shape != tuple(n for n in key.shape if n != 1):
-        raise InputError(f"{name} has shape {array.shape}; pass shape {key.shape}.")
-    return key.id, array.ravel()
+    return key.id, as_shaped(value, name, key.shape).ravel()
 
 
 def is_coef(reduction: Reduction) -> bool:
@@ -106,14 +103,9 @@ def demands_of(reduction: Reduction, point: DualPoint, layout: Reduction, refere
         return Demands(selection(rows, count, 1 / factors).T.tocsr(), target, overlap)
 
     function, (functionals, _) = expansion_of(layout, point.signed)
-    m = sum(
-        len(pool.mixing)
-        for pool in reduction.pools[: [function in p.space.functions for p in reduction.pools].index(True)]
-    )
-    pool, component = (
-        next(p for p in reduction.pools if function in p.space.functions),
-        reduction.form.components[m],
-    )
+    place = [function in pool.space.functions for pool in reduction.pools].index(True)
+    pool = reduction.pools[place]
+    component = reduction.form.components[sum(len(earlier.mixing) for earlier in reduction.pools[:place])]
     shared = reduction.shares_one_expansion
     if reduction.statement.shapes or len(pool.mixing) > 1 or not (shared or component.role is Role.SQUARED):
         return None

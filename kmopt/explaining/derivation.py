@@ -192,14 +192,8 @@ class Derivation:
                 self.boxes.append(cp.quad_over_lin(tails, parts[0]) <= 4 * parts[1])
                 return
         columns = [cp.reshape(part, (count, part.size // count), order="C") for part in parts]
-        if isinstance(cones, ExponentialCones):
-            self.boxes.append(cp.ExpCone(parts[0] - parts[1], -parts[0], parts[2]))
-        elif isinstance(cones, PowerCones):
-            self.boxes.append(
-                cp.PowCone3D(
-                    parts[0] / cones.exponents, parts[1] / (1 - cones.exponents), parts[2], cones.exponents
-                )
-            )
+        if isinstance(cones, ExponentialCones | PowerCones):
+            self.boxes.append(cones.dual_constraint(*parts))
         elif isinstance(cones, QuadraticCones):
             self.boxes.append(cp.SOC(parts[0] + parts[1], cp.hstack([columns[0] - columns[1], columns[2]]), axis=1))
         else:

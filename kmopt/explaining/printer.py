@@ -86,8 +86,7 @@ class Printer:
             return number(constant_value(terms).sum())
         if is_square(terms):
             return raised(norm_of(self(terms.args[0])), 2)
-        result = formula("Σ @", r"\sum @", written.unsigned.within(PRODUCT), level=PRODUCT)
-        return -result if written.negative else result
+        return _summed(written)
 
     def _product(self, node: Any) -> Math:
         left, right = map(unwrapped, node.args)
@@ -105,9 +104,7 @@ class Printer:
         if left.ndim == 1 and (right.ndim == 2 or isinstance(right, cp.Variable | cp.Constant | cp.Parameter)):
             return product(transposed(self(left)), self(right), tight=True)
         if left.ndim == 1:
-            written = product(self(left), self(right), "∘")
-            result = formula("Σ @", r"\sum @", written.unsigned, level=PRODUCT)
-            return -result if written.negative else result
+            return _summed(product(self(left), self(right), "∘"))
         return product(self(left), self(right), tight=True)
 
     def _other(self, node: Any) -> Math:
@@ -180,6 +177,11 @@ class Printer:
 
 def _is_uniform(node: Any) -> bool:
     return node.size == 1 or (isinstance(node, cp.Constant) and np.ptp(constant_value(node)) == 0)
+
+
+def _summed(terms: Math) -> Math:
+    result = formula("Σ @", r"\sum @", terms.unsigned.within(PRODUCT), level=PRODUCT)
+    return -result if terms.negative else result
 
 
 def norm_of(inner: Math) -> Math:

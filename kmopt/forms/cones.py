@@ -102,7 +102,10 @@ class ExponentialCones(Cones):
         return [cp.ExpCone(x[:, 0], x[:, 1], x[:, 2])]
 
     def constrain_dual(self, y: Any) -> list[Any]:
-        return [cp.ExpCone(y[:, 0] - y[:, 1], -y[:, 0], y[:, 2])]
+        return [self.dual_constraint(y[:, 0], y[:, 1], y[:, 2])]
+
+    def dual_constraint(self, u: Any, v: Any, w: Any) -> Any:
+        return cp.ExpCone(u - v, -u, w)
 
     def contains(self, x: Array) -> bool:
         with np.errstate(all="ignore"):
@@ -143,8 +146,10 @@ class PowerCones(Cones):
         return [cp.PowCone3D(x[:, 0], x[:, 1], x[:, 2], self.exponents)]
 
     def constrain_dual(self, y: Any) -> list[Any]:
-        a = self.exponents
-        return [cp.PowCone3D(y[:, 0] / a, y[:, 1] / (1 - a), y[:, 2], a)]
+        return [self.dual_constraint(y[:, 0], y[:, 1], y[:, 2])]
+
+    def dual_constraint(self, u: Any, v: Any, w: Any) -> Any:
+        return cp.PowCone3D(u / self.exponents, v / (1 - self.exponents), w, self.exponents)
 
     def contains(self, x: Array) -> bool:
         (u, v, w), a = x.T, self.exponents

@@ -99,6 +99,12 @@ class Form:
                 coefs.append(pull * (component.gain * share))
         return coefs
 
+    def shares_of(self, coefs: list[Array]) -> Array:
+        """For the shared components, the weights that suit these coefficients best; all 0 if they are."""
+        shared = [(self.components[m], coefs[m]) for m in self.with_role(Role.SHARED)]
+        sizes = np.array([c.gram.length(coef).value / np.sqrt(c.gain) for c, coef in shared])
+        return ratio(sizes, sizes.sum())
+
     @property
     def separable(self) -> bool:
         """Whether the rows are independent of one another, given s."""

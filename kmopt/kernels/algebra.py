@@ -36,14 +36,17 @@ class Composite(Kernel):
     def _read(self, X: Any, name: str) -> Array:
         return as_table(X, name) if is_records(X) and len(self.parts) > 1 else reader(self.parts)._read(X, name)
 
-    def _each(self, *samples: Array) -> Iterator[tuple[Any, ...]]:
+    def _each(self, *samples: Array, name: str = "X") -> Iterator[tuple[Any, ...]]:
         """Each part, with the samples as it takes them."""
         for part in self.parts:
-            yield part, *(part._read(X, "X") if self.opaque or is_records(X) else X for X in samples)
+            yield part, *(part._read(X, name) if self.opaque or is_records(X) else X for X in samples)
 
     def _check(self, X: Array, name: str) -> None:
-        for part in self.parts:
-            part._check(part._read(X, name) if self.opaque or is_records(X) else X, name)
+        for part, own in self._each(X, name=name):
+            part._check(own, name)
+
+    def _is_heavy(self, X: Array) -> bool:
+        return super()._is_heavy(X) or any(part._is_heavy(X) for part in self.parts)
 
     def _require_smoothness(self, order: int) -> None:
         for part in self.parts:
@@ -73,7 +76,8 @@ class Sum(Composite):
 
     def __init__(self, *parts: Kernel) -> None:
         super().__init__(*parts)
-        self.strictly_positive = any(part.strictly_positive for part in parts)
+        # A part that may be indefinite could cancel the others.
+        self.strictly_positive = self.proven_positive and any(part.strictly_positive for part in parts)
 
     def _matrix(self, X: Array, Y: Array) -> Array:
         return reduce(iadd, (part._matrix(left, right) for part, left, right in self._each(X, Y)))

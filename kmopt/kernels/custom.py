@@ -104,6 +104,9 @@ class SumDifference(Kernel):
     def _arguments(self) -> tuple[Any, ...]:
         return (self.function,)
 
+    def _is_heavy(self, X: Array) -> bool:
+        return True
+
     def _matrix(self, X: Array, Y: Array) -> Array:
         def at(points: Array) -> Array:
             return _checked(np.ravel(self.function(points)), (len(Y),), self, "return a number for each row")

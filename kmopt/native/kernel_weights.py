@@ -35,7 +35,10 @@ class Fit:
     state: State
     status: str
 
-    def at(self, shares: Array, watch: Watch) -> "Fit":
+    def at(self, d: Array, watch: Watch) -> "Fit":
+        """The optimum when the shared kernels have weights in these proportions."""
+        shares = self.shares.copy()
+        shares[self.shared] = d / d.sum()
         program, state = self.assembly.program(shares), self.state
         start = State(state.alpha, state.u, program.curvature.at(state.alpha))
         return Fit(self.assembly, shares, program, *solve_smooth(program, start, watch, self.program.s(state)))
@@ -104,9 +107,7 @@ def best_shares(fit: Fit, watch: Watch) -> Fit:
         ):
             break
         for halving in range(_HALVINGS):
-            shares = fit.shares.copy()
-            shares[fit.shared] = target + (1 - 0.5**halving) * (shares[fit.shared] - target)
-            trial = fit.at(shares, watch)
+            trial = fit.at(target + (1 - 0.5**halving) * (fit.shares[fit.shared] - target), watch)
             if trial.status == cp.USER_LIMIT or (
                 trial.status.startswith("optimal") and trial.value <= fit.value + noise
             ):

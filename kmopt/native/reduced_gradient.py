@@ -29,18 +29,12 @@ def _step(fit: Fit, watch: Watch) -> Fit:
             return fit
         rooms = np.where(direction < 0, ratio(d, -direction), np.inf)
         end = np.where(rooms == rooms.min(), 0, np.maximum(d + rooms.min() * direction, 0))
-        far = _at(fit, end, watch)
+        far = fit.at(end, watch)
         if not far.status.startswith("optimal"):
             return fit
         if far.merits @ direction < 0:
             return _search(fit, far, direction, watch)
         fit, d, pivot = far, end, int(end.argmax()) if not end[pivot] else pivot
-
-
-def _at(fit: Fit, d: Array, watch: Watch) -> Fit:
-    shares = fit.shares.copy()
-    shares[fit.shared] = d / d.sum()
-    return fit.at(shares, watch)
 
 
 def _search(near: Fit, far: Fit, direction: Array, watch: Watch) -> Fit:
@@ -49,7 +43,7 @@ def _search(near: Fit, far: Fit, direction: Array, watch: Watch) -> Fit:
     for _ in range(_SEARCHES):
         falling, rising = near.merits @ direction, -far.merits @ direction
         share = np.clip(falling / (falling + rising), 0.02, 0.98)
-        middle = _at(near, ((1 - share) * near.shares + share * far.shares)[near.shared], watch)
+        middle = near.at(((1 - share) * near.shares + share * far.shares)[near.shared], watch)
         if not middle.status.startswith("optimal"):
             break
         if abs(slope := middle.merits @ direction) < 0.2 * first:

@@ -21,7 +21,7 @@ from kmopt.functions.functionals import Functionals, gram_block
 from kmopt.functions.known import KnownFunction
 from kmopt.parametric.arguments import as_end
 from kmopt.parametric.family import reduced_at, settings_of
-from kmopt.reading import Reading
+from kmopt.reading import Reading, by_member
 from kmopt.settings import Settings
 from kmopt.solution import Solution, warn_unless_certified
 from kmopt.solvers.backends import NATIVE
@@ -226,11 +226,7 @@ class Path(ABC):
         def column(model: Any) -> Array:
             return sum(weight * scores(part) for part, weight in model.weights.items()) + model.constant
 
-        def read(reading: Reading) -> Array:
-            model = reading.model
-            return np.column_stack([*map(column, model)]) if isinstance(model, list) else column(model)
-
-        return self._each(values, read)
+        return self._each(values, lambda reading: by_member(reading.model, column))
 
     def to_frame(self) -> Any:
         """A row for each event."""

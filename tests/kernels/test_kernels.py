@@ -1,4 +1,5 @@
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -107,3 +108,14 @@ def test_large_matrices_keep_their_digits(features):
         assert np.allclose(
             km.kernels.Gaussian(bandwidth)(X)[:, :90], np.exp(-squares / bandwidth), rtol=1e-12, atol=1e-300
         )
+
+
+def test_a_users_function_inside_a_sum_is_called_from_one_thread():
+    threads = set()
+
+    def length(points):
+        threads.add(threading.get_ident())
+        return np.abs(points[:, 0])
+
+    (km.kernels.Gaussian(1.0) + km.kernels.SumDifference(length))(np.linspace(0, 1, 1000))
+    assert threads == {threading.get_ident()}
