@@ -11,14 +11,16 @@ from kmopt.arrays import Array, Mask, frozen
 from kmopt.blas import matmul
 from kmopt.errors import InputError
 from kmopt.forms.assembler import Assembler
+from kmopt.forms.elimination import Elimination
 from kmopt.forms.form import Role
 from kmopt.forms.lowering import Lowering
 from kmopt.forms.pairing import pair_ramps
 from kmopt.forms.penalties import extract_penalties
 from kmopt.forms.point import Point
 from kmopt.forms.pools import pool_of
+from kmopt.forms.residuals import without_residuals
 from kmopt.forms.scaling import Balanced
-from kmopt.forms.slacks import eliminate_slacks
+from kmopt.forms.slacks import without_slacks
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers
 from kmopt.forms.trees import Evaluator
@@ -47,7 +49,12 @@ class Reduction:
         system.plain[entries[(families > 0).repeat(counts)]] = False
         eligible = system.plain & (system.in_cones() == 0)
         eligible[entries[(lowering.is_foreign | system.ramps.logistic).repeat(counts)]] = False
-        system, self._eliminations = eliminate_slacks(system, eligible)
+        self._eliminations: list[Elimination] = []
+        while (eligible := eligible & system.alive).any() and (
+            step := without_slacks(system, eligible) or without_residuals(system, eligible, lowering.value_count)
+        ):
+            system = step[0]
+            self._eliminations.append(step[1])
         norm_columns = np.array([lowering.columns[norm.id] for norm in statement.norms], dtype=np.intp)
         self.system, self._penalties = system, _ = extract_penalties(system, norm_columns)
         self.pairing = pair_ramps(

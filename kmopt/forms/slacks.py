@@ -5,70 +5,19 @@ Then it contributes φ(max a_j). That is a ramp on each a_j if at most one of th
 floor of ξ, as for r and −r, or if φ is only an upper bound.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from kmopt.arrays import EPS, Array, Indices, Mask, all_but, marked
-from kmopt.forms.affine import Affine
+from kmopt.forms.elimination import Elimination, Flow
 from kmopt.forms.row_matrix import runs
 from kmopt.forms.sparse import entry_rows
-from kmopt.forms.system import Multipliers, Ramps, System
+from kmopt.forms.system import Ramps, System
 
 
-@dataclass(frozen=True)
-class _Flow:
-    """Entry targets[k] of a vector gains factors[k] times entry sources[k] of another."""
-
-    targets: Indices
-    sources: Indices
-    factors: Array | float
-
-    def add(self, total: Array, values: Array) -> None:
-        np.add.at(total, self.targets, self.factors * values[self.sources])
-
-
-@dataclass(frozen=True)
-class Elimination:
-    """One round of eliminated slacks, and the way back."""
-
-    columns: Indices
-    signs: Array
-    floors: Array
-    needs: Affine
-    """The a_j."""
-    owners: Indices
-    """For each a_j, the position in `columns` of its slack."""
-    costs: Array
-    ramp_count: int
-    inherited: tuple[_Flow, ...]
-    """From the multipliers of the new ramps to those of the old."""
-    spent: _Flow
-    """From the multipliers of the new ramps to what is left of each slack's cost."""
-    leftover: tuple[_Flow, ...]
-    """From that to the multipliers of the old ramps."""
-
-    def restore_values(self, x: Array) -> None:
-        values = self.floors.copy()
-        np.maximum.at(values, self.owners, self.needs.matrix.times(x) + self.needs.offset)
-        x[self.columns] = self.signs * values
-
-    def restore_multipliers(self, multipliers: Multipliers) -> Multipliers:
-        ramps, unspent = np.zeros(self.ramp_count), self.costs.copy()
-        self.spent.add(unspent, multipliers.ramps)
-        for flows, values in ((self.inherited, multipliers.ramps), (self.leftover, unspent)):
-            for flow in flows:
-                flow.add(ramps, values)
-        return Multipliers(np.maximum(ramps, 0), multipliers.conic)
-
-
-def eliminate_slacks(system: System, eligible: Mask) -> tuple[System, list[Elimination]]:
-    """Eliminate among the eligible columns until none is a slack, outermost first."""
-    rounds = []
-    while (eligible & system.alive).any() and (slacks := _Slacks(system, eligible & system.alive)).chosen.any():
-        system, elimination = slacks.eliminate()
-        rounds.append(elimination)
-    return system, rounds
+def without_slacks(system: System, eligible: Mask) -> tuple[System, Elimination] | None:
+    """One round, of the outermost slacks among the eligible columns. None if there are none."""
+    slacks = _Slacks(system, eligible)
+    return slacks.eliminate() if slacks.chosen.any() else None
 
 
 def _per_column(reduce: np.ufunc, columns: Indices, values: Array, start: float, width: int) -> Array:
@@ -118,7 +67,7 @@ class _Slacks:
         coupling = np.flatnonzero(~alone & self.chosen[column])
         coupling = coupling[np.argsort(column[coupling], kind="stable")]
         self.rows, self.columns, self.gains = row[coupling], column[coupling], -value[coupling]
-        self.needs = self._needs()
+        self.needs = ramps.solved_for(self.rows, self.columns, self.gains)
         self.crossing, self.shares, rounding = self._crossings()
         self.start = np.maximum(self.hard_floor, self.crossing)
         self.chosen &= (self.floor <= ceiling) & (only_bounded | (self.crossing <= ceiling + rounding))
@@ -135,12 +84,6 @@ class _Slacks:
         held = floor & mine & (knot == self.start[column])
         held = np.flatnonzero(held)[np.unique(column[held], return_index=True)[1]]
         self.holding = (row[held], column[held], -value[held])
-
-    def _needs(self) -> Affine:
-        ramps = self.system.ramps
-        matrix = ramps.matrix.take(self.rows)
-        matrix = matrix.where(matrix.indices != self.columns.repeat(matrix.counts))
-        return Affine(matrix.scaled(1 / self.gains), ramps.offset[self.rows] / self.gains)
 
     def _crossings(self) -> tuple[Array, Array, Array]:
         """Where two opposite needs meet, the shares that mix them into that constant, and its rounding."""
@@ -219,15 +162,15 @@ class _Slacks:
             self.cost[slacks],
             len(ramps),
             inherited=(
-                _Flow(kept, np.arange(len(kept)), 1.0),
-                _Flow(rows[sloped], cost_children, 1 / gains[sloped]),
-                _Flow(rows[need], own_children, own_slopes[own] / gains[need]),
-                _Flow(own_rows[own], own_children, 1.0),
+                Flow(kept, np.arange(len(kept)), 1.0),
+                Flow(rows[sloped], cost_children, 1 / gains[sloped]),
+                Flow(rows[need], own_children, own_slopes[own] / gains[need]),
+                Flow(own_rows[own], own_children, 1.0),
             ),
-            spent=_Flow(owners[sloped], cost_children, -1.0),
+            spent=Flow(owners[sloped], cost_children, -1.0),
             leftover=(
-                _Flow(floor_rows, position[floor_columns], 1 / floor_slopes),
-                _Flow(rows[unheld], owners[unheld], (shares / gains)[unheld]),
+                Flow(floor_rows, position[floor_columns], 1 / floor_slopes),
+                Flow(rows[unheld], owners[unheld], (shares / gains)[unheld]),
             ),
         )
         return system.without_columns(slacks, cost=cost, constant=constant, ramps=children), elimination

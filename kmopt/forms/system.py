@@ -45,6 +45,12 @@ class Ramps:
     def take(self, rows: Indices) -> "Ramps":
         return Ramps(self.matrix.take(rows), *(vector[rows] for vector in self._vectors))
 
+    def solved_for(self, rows: Indices, columns: Indices, gains: Array) -> Affine:
+        """What makes v = 0 in each of these rows, for its column that has the entry −gain there."""
+        matrix = self.matrix.take(rows)
+        matrix = matrix.where(matrix.indices != columns.repeat(matrix.counts))
+        return Affine(matrix.scaled(1 / gains), self.offset[rows] / gains)
+
     @cached_property
     def hard(self) -> Mask:
         return np.isinf(self.cap) & (self.softness == 0)

@@ -7,6 +7,8 @@ from sklearn.svm import SVR
 
 import kmopt as km
 from kmopt import formulations
+from kmopt.explaining.explanation import derive
+from kmopt.forms.reduction import Reduction
 from kmopt.kernels import Gaussian
 from tests.support import CORE, FORMS, core_arguments, plain_value, sample
 
@@ -35,6 +37,17 @@ def row_by_row(r, C, epsilon):
     return -C * sum(xi[i] for i in range(N)), [cp.abs(r[i]) + xi[i] <= epsilon for i in range(N)]
 
 
+def named_residual(r, C, epsilon):
+    e = cp.Variable(N)
+    return C * cp.sum(km.epsilon_insensitive(e, epsilon)), [e == r]
+
+
+def residual_and_slack(r, C, epsilon):
+    e = cp.Variable(N)
+    loss, constraints = one_slack(2 * e - 1, C, epsilon)
+    return loss, [3 * r == 3 - 6 * e, *constraints]
+
+
 SPELLINGS = {
     "helper": lambda r, C, e: (C * cp.sum(km.epsilon_insensitive(r, e)), []),
     "pos abs": lambda r, C, e: (cp.sum(C * cp.pos(cp.abs(r) - e)), []),
@@ -50,6 +63,8 @@ SPELLINGS = {
     "two slacks": two_slacks,
     "shared slack": shared_slack,
     "row by row": row_by_row,
+    "named residual": named_residual,
+    "residual and slack": residual_and_slack,
 }
 
 
@@ -82,7 +97,7 @@ def test_a_typed_svr_has_n_variables_a_box_and_one_equality(spelling):
     assert dual.variables()[0].value == pytest.approx(solution.coef, abs=1e-5)
 
 
-@pytest.mark.parametrize("spelling", ["one slack", "two slacks", "shared slack", "row by row"])
+@pytest.mark.parametrize("spelling", [name for name, spell in SPELLINGS.items() if spell.__name__ != "<lambda>"])
 def test_eliminated_slacks_get_their_values_and_multipliers(spelling):
     problem = typed_svr(spelling, 5.0, 0.1)
     plain = problem.primal()
@@ -113,6 +128,52 @@ def test_other_losses_have_one_multiplier_a_row(term, bounds):
     problem = km.Problem(cp.Minimize(km.sqnorm(f) + loss), constraints)
     assert shape(problem.dual()) == (N, bounds * N, 1)
     assert plain_value(problem.dual()) == pytest.approx(problem.solve().value, rel=1e-6)
+
+
+def test_the_least_squares_svm_as_on_paper_is_a_ridge_with_its_path():
+    f, e, labels = km.Function(KERNEL, degree=0), cp.Variable(N), np.sign(Y)
+    C, margins = cp.Parameter(nonneg=True, value=3.0, name="C"), cp.multiply(labels, f(X)) == 1 - e
+    problem = km.Problem(cp.Minimize(km.sqnorm(f) / 2 + C / 2 * cp.sum_squares(e)), [margins])
+    path = problem.path("C")
+    for C.value in (3.0, 40.0):
+        system = np.block([[KERNEL(X) + np.eye(N) / C.value, np.ones((N, 1))], [np.ones(N), 0]])
+        alpha = np.linalg.solve(system, np.r_[labels, 0])[:N]
+        for solution in (problem.solve(), path(C.value)):
+            assert solution.status == "optimal"
+            assert solution.coef == pytest.approx(alpha, abs=1e-8)
+            assert solution[e] == pytest.approx(labels * alpha / C.value, abs=1e-8)
+            assert solution[margins] == pytest.approx(-labels * alpha, abs=1e-8)
+        assert km.check(problem, coef=alpha)
+        assert km.check(problem, dual={margins: -labels * alpha})
+        assert not km.check(problem, coef=1.01 * alpha)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda r, e, b: (cp.sum_squares(e) + np.arange(N) @ e / N, [2 * e + b == r]),
+        lambda r, e, b: (cp.sum_squares(e) + cp.abs(b), [e + b == r]),
+        lambda r, e, b: (cp.norm1(e) + cp.square(b), [e == r, e >= -0.5, b == r[0]]),
+        lambda r, e, b: (cp.sum(cp.huber(e, 0.2)) + b, [e == r, cp.sum(e) <= b]),
+        lambda r, e, b: (cp.sum_squares(e) + cp.square(b), [e >= r + b, e <= r + b + 0.1]),
+        lambda r, e, b: (cp.sum_squares(r) + cp.square(b - 1), [e == r, b == cp.sum(r)]),
+    ],
+)
+def test_named_residuals_agree_with_plain_cvxpy(state):
+    def solved(problem_class, residuals, penalty):
+        e, b = cp.Variable(N), cp.Variable()
+        loss, constraints = state(residuals, e, b)
+        problem = problem_class(cp.Minimize(penalty + loss), constraints)
+        problem.solve() if problem_class is km.Problem else plain_value(problem)
+        return problem, np.hstack([problem.value, e.value, b.value, *(c.dual_value for c in constraints)])
+
+    f, w = km.Function(KERNEL), cp.Variable((L := KERNEL.factor(X)).shape[1])
+    problem, found = solved(km.Problem, f(X) - Y, km.sqnorm(f))
+    assert found == pytest.approx(solved(cp.Problem, L @ w - Y, cp.sum_squares(w))[1], abs=1e-4)
+    assert plain_value(problem.dual()) == pytest.approx(problem.value, rel=1e-6)
+    assert plain_value(derive(Reduction(problem._statement, defer=False)).problem) == pytest.approx(
+        problem.value, rel=1e-6
+    )
 
 
 def test_expansions_and_mkl_have_their_textbook_duals():

@@ -1,0 +1,54 @@
+"""Columns that were taken out of a system, and the way back to their values and to the old multipliers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmopt.arrays import Array, Indices
+from kmopt.forms.affine import Affine
+from kmopt.forms.system import Multipliers
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Entry targets[k] of a vector gains factors[k] times entry sources[k] of another."""
+
+    targets: Indices
+    sources: Indices
+    factors: Array | float
+
+    def add(self, total: Array, values: Array) -> None:
+        np.add.at(total, self.targets, self.factors * values[self.sources])
+
+
+@dataclass(frozen=True)
+class Elimination:
+    """One round. Each column, times its sign, is the largest of its floor and its needs."""
+
+    columns: Indices
+    signs: Array
+    floors: Array
+    needs: Affine
+    owners: Indices
+    """For each need, the position of its column in `columns`."""
+    costs: Array
+    ramp_count: int
+    inherited: tuple[Flow, ...]
+    """From the multipliers of the new ramps to those of the old."""
+    spent: Flow
+    """From the multipliers of the new ramps to what is left of each column's cost."""
+    leftover: tuple[Flow, ...]
+    """From that to the multipliers of the old ramps."""
+
+    def restore_values(self, x: Array) -> None:
+        values = self.floors.copy()
+        np.maximum.at(values, self.owners, self.needs.matrix.times(x) + self.needs.offset)
+        x[self.columns] = self.signs * values
+
+    def restore_multipliers(self, multipliers: Multipliers) -> Multipliers:
+        ramps, unspent = np.zeros(self.ramp_count), self.costs.copy()
+        self.spent.add(unspent, multipliers.ramps)
+        for flows, values in ((self.inherited, multipliers.ramps), (self.leftover, unspent)):
+            for flow in flows:
+                flow.add(ramps, values)
+        return Multipliers(np.maximum(ramps, 0), multipliers.conic)

@@ -1,0 +1,75 @@
+"""Eliminating a variable that only names a residual, as r does in r = f(X) − y with a loss on r."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kmopt.arrays import EPS, Indices, Mask, all_but, marked
+from kmopt.forms.affine import Affine
+from kmopt.forms.elimination import Elimination, Flow
+from kmopt.forms.sparse import entry_rows
+from kmopt.forms.system import Ramps, System
+
+
+def without_residuals(system: System, eligible: Mask, value_count: int) -> tuple[System, Elimination] | None:
+    """Move the losses on such columns to what they equal. The first `value_count` columns are functions' values."""
+    ramps, matrix = system.ramps, system.ramps.matrix
+    row, column = entry_rows(matrix), matrix.indices
+    below, above = _definitions(system, eligible, value_count)
+    if not len(below):
+        return None
+    columns, pair = column[below].astype(np.intp), np.concatenate([below, above])
+    values, chosen = _solved_for(ramps, row[below], below), marked(system.width, columns)
+    own = np.flatnonzero(chosen[column] & ~marked(matrix.nnz, pair))
+    owners, slopes = columns.searchsorted(column[own]), matrix.data[own]
+    losses, moved = ramps.take(row[own]), values.take(owners).times(slopes)
+    kept = all_but(len(ramps), row[chosen[column]])
+    children = Ramps.join(
+        [ramps.take(kept), replace(losses, matrix=moved.matrix, offset=moved.offset + losses.offset)]
+    )
+
+    # The equality's multiplier balances the column's cost and losses. It falls on the side that has its sign.
+    count, costs, new = len(columns), system.cost[columns], np.arange(len(kept), len(children))
+    elimination = Elimination(
+        columns,
+        np.ones(count),
+        np.full(count, -np.inf),
+        values,
+        np.arange(count),
+        costs,
+        len(ramps),
+        inherited=(Flow(np.concatenate([kept, row[own]]), np.arange(len(children)), 1.0),),
+        spent=Flow(owners, new, slopes),
+        leftover=(Flow(row[pair], np.arange(2 * count) % count, -1 / matrix.data[pair]),),
+    )
+    cost = np.where(chosen, 0.0, system.cost) + values.matrix.prices(costs, system.width)
+    constant = system.constant + costs @ values.offset
+    return system.without_columns(columns, cost=cost, constant=constant, ramps=children), elimination
+
+
+def _definitions(system: System, eligible: Mask, value_count: int) -> tuple[Indices, Indices]:
+    """By ascending column, its entries in the two sides of the one equality that ties it to other columns.
+
+    A column with a bound stays, since only as a column does it meet that bound exactly.
+    """
+    ramps, matrix = system.ramps, system.ramps.matrix
+    row, column = entry_rows(matrix), matrix.indices
+    defines = (ramps.hard & marked(len(ramps), row[column < value_count]))[row]
+    is_loss = ((matrix.counts == 1) & ~ramps.hard)[row]
+    eligible = eligible & ~marked(system.width, column[~defines & ~is_loss])
+    sides = [defines & (matrix.data < 0), defines & (matrix.data > 0)]
+    for side in sides:
+        eligible &= np.bincount(column[side], minlength=system.width) == 1
+    below, above = (np.flatnonzero(side & eligible[column]) for side in sides)
+    below, above = below[column[below].argsort()], above[column[above].argsort()]
+    least, most = (_solved_for(ramps, row[entries], entries) for entries in (below, above))
+    equal = least.matrix.matches(most.matrix, 4 * EPS)
+    equal &= np.abs(least.offset - most.offset) <= 4 * EPS * np.abs(least.offset)
+    below, above = below[equal], above[equal]
+    # One equality defines one column.
+    first = np.sort(np.unique(np.minimum(row[below], row[above]), return_index=True)[1])
+    return below[first], above[first]
+
+
+def _solved_for(ramps: Ramps, rows: Indices, entries: Indices) -> Affine:
+    return ramps.solved_for(rows, ramps.matrix.indices[entries], -ramps.matrix.data[entries])
