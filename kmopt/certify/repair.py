@@ -14,6 +14,8 @@ from kmopt.forms.rows import Rows
 from kmopt.forms.sparse import product, scaled
 
 _STEPS = 40
+# How long to try with the free multipliers alone, and how far they may move, relative to the largest.
+_GENTLE_STEPS, _GENTLE = 4, 1e-9
 
 
 @dataclass(frozen=True)
@@ -47,18 +49,28 @@ class DualSet:
 
 
 def repair(dual: DualSet, alpha: Array) -> Array | None:
-    """A feasible point near α, or None if none was found."""
+    """A feasible point near α, or None if none was found. Zeros and bounds are kept if the others suffice."""
+    if not dual.cones:
+        alpha = dual.settle(alpha)
+        pinned = (alpha == 0) | (alpha == dual.rows.lower) | (alpha == dual.rows.upper)
+        near = _repaired(dual, alpha, pinned, _GENTLE_STEPS)
+        if near is not None and np.abs(near - alpha).max() <= _GENTLE * np.abs(alpha).max():
+            return near
+    return _repaired(dual, alpha, np.zeros(len(alpha), dtype=bool), _STEPS)
+
+
+def _repaired(dual: DualSet, alpha: Array, pinned: Mask, steps: int) -> Array | None:
     origin = dual.settle(np.zeros(len(alpha)))
     can_shrink = not dual.residual(origin).any()
     held = dual.own < 0
     stuck = np.zeros(len(alpha), dtype=bool)
     previous = np.inf
-    for step in range(_STEPS):
+    for step in range(steps):
         alpha = dual.settle(alpha)
         residual, rounding = dual.residual(alpha), dual.rounding(alpha)
         excess = ratio(np.abs(residual), rounding).max(initial=0)
         # Once within rounding, go on only while that still pays: the residual is charged to the gap.
-        if excess <= 1 and (excess <= 1 / 8 or excess > previous / 2 or step == _STEPS - 1):
+        if excess <= 1 and (excess <= 1 / 8 or excess > previous / 2 or step == steps - 1):
             return alpha
         previous = excess
         violated = np.abs(residual) > rounding * (1 / 8 if excess <= 1 else 1)
@@ -70,7 +82,7 @@ def repair(dual: DualSet, alpha: Array) -> Array | None:
                 alpha = origin + factor * (alpha - origin)
                 continue
         held = held | violated
-        moved = alpha + _correction(dual, alpha, residual, held, stuck)
+        moved = alpha + _correction(dual, alpha, residual, held, stuck, pinned)
         if not np.isfinite(moved).all():
             return None
         stuck |= moved != dual.rows.clip(moved)
@@ -78,13 +90,14 @@ def repair(dual: DualSet, alpha: Array) -> Array | None:
     return None
 
 
-def _correction(dual: DualSet, alpha: Array, residual: Array, held: Mask, stuck: Mask) -> Array:
+def _correction(dual: DualSet, alpha: Array, residual: Array, held: Mask, stuck: Mask, pinned: Mask) -> Array:
     """The least step that meets the held equalities, where each α_i moves in proportion to its room."""
     rows = dual.rows
     size = np.abs(alpha).max() or 1.0
     room = np.minimum.reduce([alpha - rows.lower, rows.upper - alpha, np.abs(alpha) + 1e-3 * size])
     # A row on its bound moves only if nothing else can, and no more once it has been pushed outwards.
     room = np.where(stuck, room, np.maximum(room, 1e-9 * np.minimum(size, rows.upper - rows.lower)))
+    room[pinned] = 0
     for cones in dual.cones:
         room[cones.rows] = 0
     mobility = sp.diags_array(room).tocsr()

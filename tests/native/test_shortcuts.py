@@ -1,8 +1,9 @@
 """The cheaper ways to an optimum give the answers of the plain ones."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
-from sklearn.svm import SVR
+from sklearn.svm import SVR, NuSVR
 
 import kmopt as km
 from kmopt.forms.rows import Rows
@@ -74,3 +75,14 @@ def test_solving_leaves_the_shared_gram_matrix_as_it_was():
     problem = km.formulations.svr(X, np.sin(5 * X[:, 0]), Gaussian(2.0), C=100, epsilon=0.01)
     assert [solution.status for solution in problem.sweep("C", [100, 110])] == ["optimal"] * 2
     np.testing.assert_array_equal(problem._statement.spaces[0].gram.matrix, Gaussian(2.0)(X))
+
+
+@pytest.mark.parametrize("seed", range(8, 14))
+def test_a_learnt_tube_keeps_libsvms_support(seed):
+    random = np.random.default_rng(seed)
+    X = random.uniform(-1, 1, (30, 5))
+    y = np.sin(3 * X[:, 0]) + 0.1 * random.normal(size=30)
+    f, tube = km.Function(Gaussian(gamma=0.4), degree=0), cp.Variable(nonneg=True)
+    loss = cp.sum(cp.pos(cp.abs(f(X) - y) - tube)) + 0.3 * 30 * tube
+    solution = km.Problem(cp.Minimize(km.sqnorm(f) / 2 + loss)).solve()
+    assert solution.support.tolist() == NuSVR(nu=0.3, gamma=0.4, tol=1e-10).fit(X, y).support_.tolist()
