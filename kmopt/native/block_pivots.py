@@ -6,6 +6,7 @@ import numpy as np
 
 from kmopt.arrays import EPS, Array, Indices, ratio
 from kmopt.forms.rows import Rows
+from kmopt.native.curvature import Dense
 from kmopt.native.newton_systems import NewtonSystems
 from kmopt.native.polylines import (
     existing_pieces,
@@ -29,12 +30,13 @@ def block_pivots(program: Program, state: State, watch: Watch, s: Array | None =
     errors = np.concatenate([program.s(state) if s is None else s, state.u]) - rows.centre
     pieces = nearest_pieces(rows, _multipliers(program, state), errors, clip=False)
     (low, high), joined = ranges(rows, existing_pieces(rows)), is_joined(rows)
-    point, changes = state, np.inf
+    changes = np.inf
     try:
         for _ in range(_GUESSES):
             if not watch.step():
                 break
-            guess, ends = _Guess(systems, point, pieces), (low[pieces, pairs], high[pieces, pairs])
+            # Each starts afresh: a wrong guess can have huge multipliers, whose rounding would stay in w.
+            guess, ends = _Guess(systems, state, pieces), (low[pieces, pairs], high[pieces, pairs])
             guess.correct()
             # Only a guess that survives its first solve is worth the last digits.
             if not (steps := guess.overshoots(*ends)).any():
@@ -46,7 +48,7 @@ def block_pivots(program: Program, state: State, watch: Watch, s: Array | None =
             if changes > 1.5 * before + 5:
                 break
             # A wrong guess goes too far, so each pair moves only to the neighbouring piece.
-            point, pieces = guess.state, next_piece(joined, pieces, steps)
+            pieces = next_piece(joined, pieces, steps)
     except FloatingPointError:
         pass
     return state
@@ -72,10 +74,15 @@ class _Guess:
         self._E = self._free / (rows.softness + 1e-30)
         self._fixed = snapped(rows, _multipliers(program, state), pieces)
         self._solve = systems.factor(self._E[:count], self._E[count:])
-        self._move_to(program.moved(state, self._fixed[:count], state.u))
+        self.state = state
+        self._move(self._fixed[:count], self._fixed[:count] - state.alpha, state.u)
 
-    def _move_to(self, state: State) -> None:
-        program, rows, count = self._program, self._program.all_rows, len(state.alpha)
+    def _move(self, alpha: Array, change: Array, u: Array) -> None:
+        program, rows, count, curvature = self._program, self._program.all_rows, len(alpha), self._program.curvature
+        # On a matrix a whole product is cheap, and forgets the rounding of any larger multipliers before these.
+        state = State(
+            alpha, u, curvature.at(alpha) if isinstance(curvature, Dense) else self.state.w + curvature.lift(change)
+        )
         self.state, self._errors = state, np.concatenate([program.s(state), state.u]) - rows.centre
         wanted = sloped_errors(rows, np.concatenate([state.alpha, np.zeros(len(state.u))]), self._pieces)
         defect = (wanted - self._errors) * self._free
@@ -89,7 +96,7 @@ class _Guess:
 
     def correct(self) -> None:
         (d_alpha, du), state = self._solve(self._defect, self._imbalance), self.state
-        self._move_to(State(state.alpha + d_alpha, state.u + du, state.w + self._program.curvature.lift(d_alpha)))
+        self._move(state.alpha + d_alpha, d_alpha, state.u + du)
 
     def refine(self, watch: Watch) -> bool:
         """Correct for as long as that helps, and say whether only rounding is left."""

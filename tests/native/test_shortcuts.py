@@ -7,11 +7,12 @@ from sklearn.svm import SVR, NuSVR
 
 import kmopt as km
 from kmopt.forms.rows import Rows
-from kmopt.kernels import Gaussian
+from kmopt.kernels import Gaussian, Laplacian
 from kmopt.native import cholesky
 from kmopt.native.block_pivots import block_pivots
 from kmopt.native.coarse import coarsened
 from kmopt.native.curvature import Dense, Factored
+from kmopt.native.methods import solve_program
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 
@@ -86,3 +87,13 @@ def test_a_learnt_tube_keeps_libsvms_support(seed):
     loss = cp.sum(cp.pos(cp.abs(f(X) - y) - tube)) + 0.3 * 30 * tube
     solution = km.Problem(cp.Minimize(km.sqnorm(f) / 2 + loss)).solve()
     assert solution.support.tolist() == NuSVR(nu=0.3, gamma=0.4, tol=1e-10).fit(X, y).support_.tolist()
+
+
+def test_the_huge_multipliers_of_a_search_leave_no_rounding_in_its_answer():
+    random = np.random.default_rng(0)
+    X, y = random.random((200, 2)), random.normal(size=200)
+    K, free = Laplacian(1.0)(X), Rows.of(0.0, lower=0.0, upper=0.0)
+    program = Program(Dense(K, np.zeros(200)), np.ones((200, 1)), np.zeros(1), Rows.of(y, 0, 0, -2e7, 8e7), free)
+    state = solve_program(program, None, Watch())[0]
+    assert state.exact
+    np.testing.assert_allclose(K @ state.alpha + state.u, y, atol=1e-10)
