@@ -14,7 +14,7 @@ class Flow:
     """Entry targets[k] of a vector gains factors[k] times entry sources[k] of another."""
 
     targets: Indices
-    sources: Indices
+    sources: Indices | slice
     factors: Array | float
 
     def add(self, total: Array, values: Array) -> None:

@@ -29,7 +29,7 @@ def without_residuals(system: System, eligible: Mask, value_count: int) -> tuple
     )
 
     # The equality's multiplier balances the column's cost and losses. It falls on the side that has its sign.
-    count, costs, new = len(columns), system.cost[columns], np.arange(len(kept), len(children))
+    count, costs, new = len(columns), system.cost[columns], slice(len(kept), None)
     elimination = Elimination(
         columns,
         np.ones(count),
@@ -38,7 +38,7 @@ def without_residuals(system: System, eligible: Mask, value_count: int) -> tuple
         np.arange(count),
         costs,
         len(ramps),
-        inherited=(Flow(np.concatenate([kept, row[own]]), np.arange(len(children)), 1.0),),
+        inherited=(Flow(np.concatenate([kept, row[own]]), slice(None), 1.0),),
         spent=Flow(owners, new, slopes),
         leftover=(Flow(row[pair], np.arange(2 * count) % count, -1 / matrix.data[pair]),),
     )

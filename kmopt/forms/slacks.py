@@ -148,8 +148,8 @@ class _Slacks:
 
         # A coupling row takes the multipliers of its children. What is left of the cost falls on the
         # floor, or on two opposite needs in shares that cancel.
-        cost_children = len(kept) + np.arange(len(sloped))
-        own_children = len(kept) + len(sloped) + np.arange(len(need))
+        cost_children = slice(len(kept), len(kept) + len(sloped))
+        own_children = slice(cost_children.stop, None)
         floor_rows, floor_columns, floor_slopes = self.holding
         slacks, position = np.flatnonzero(self.chosen), self.chosen.cumsum() - 1
         unheld, owners = ~marked(width, floor_columns)[columns], position[columns]
@@ -162,7 +162,7 @@ class _Slacks:
             self.cost[slacks],
             len(ramps),
             inherited=(
-                Flow(kept, np.arange(len(kept)), 1.0),
+                Flow(kept, slice(len(kept)), 1.0),
                 Flow(rows[sloped], cost_children, 1 / gains[sloped]),
                 Flow(rows[need], own_children, own_slopes[own] / gains[need]),
                 Flow(own_rows[own], own_children, 1.0),

@@ -34,7 +34,7 @@ def squared_distances(X: Array, Y: Array, bandwidth: float = 0.0) -> Array:
 def decayed(values: Array, scale: float) -> Array:
     """exp(−values/scale) for nonnegative values, which it may overwrite."""
     if values.size < WORTH_COMPILED or not 1e-300 < scale < 1e300:
-        return np.exp(values / -scale)
+        return np.exp(np.divide(values, -scale, out=values), out=values)
     from kmopt.kernels import compiled
 
     compiled.decay(flat := values.reshape(-1), 1 / scale)

@@ -43,7 +43,7 @@ def for_each_tile(rows: int, columns: int, heavy: bool, work: Callable[[slice, s
 
     `heavy` work gets large tiles, and no threads.
     """
-    across = list(_cuts(columns, _WIDEST))
+    across = list(_cuts(columns, max(_WIDEST, _ENTRIES // rows)))
     bands = list(_cuts(rows, _ENTRIES * (20 if heavy else 1) // min(columns, _WIDEST)))
 
     def band(part: slice) -> None:
