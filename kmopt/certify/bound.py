@@ -13,7 +13,7 @@ from kmopt.forms.design import Design
 from kmopt.forms.form import Component, Form, Role
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import Balanced
-from kmopt.forms.sparse import selection
+from kmopt.forms.sparse import row_counts, selection
 
 # Equalities met to rounding prove a bound only if exact ones hold nearby. That takes columns
 # that are well conditioned, or else exactly dependent.
@@ -127,14 +127,14 @@ def _proves(form: Form, dual: DualSet, alpha: Array) -> bool:
         movable[cones.rows] = sizes > _LEAST_SINGULAR_VALUE * np.abs(alpha).max()
     block = dual.design.columns(tight).sparse[np.flatnonzero(movable)]
     # A column that is alone in one of its rows can be mended there.
-    alone = np.unique(block.indices[block.indptr[:-1][np.diff(block.indptr) == 1]])
+    alone = np.unique(block.indices[block.indptr[:-1][row_counts(block) == 1]])
     sizes = abs(block).max(axis=0).toarray().ravel() if block.shape[0] else np.zeros(block.shape[1])
     if (
         len(alone) == block.shape[1]
-        and (abs(block[np.diff(block.indptr) == 1]).max(axis=0).toarray() > 1e-6 * sizes).all()
+        and (abs(block[row_counts(block) == 1]).max(axis=0).toarray() > 1e-6 * sizes).all()
     ):
         return True
-    block = block[np.flatnonzero(np.diff(block.indptr))][:, sizes > 0].toarray() / sizes[sizes > 0]
+    block = block[np.flatnonzero(row_counts(block))][:, sizes > 0].toarray() / sizes[sizes > 0]
     if not block.size:
         return True
     values = np.linalg.svd(block, compute_uv=False)

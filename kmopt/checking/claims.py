@@ -7,7 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from kmopt.arrays import Array, as_numbers, as_shaped, as_vector
+from kmopt.arrays import Array, as_numbers, as_shaped, as_vector, sums
 from kmopt.errors import InputError
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.statement import Statement
@@ -109,7 +109,7 @@ def add_function(
         first = {site: row for row, site in reversed(list(enumerate(sites[: len(own)])))}
         if not first.keys() >= set(sites[len(own) :]):
             raise InputError(f"centers holds a point that is no centre of {function!r}; use only its own.")
-        coef = np.bincount([first[site] for site in sites[len(own) :]], coef, len(own)).astype(float)
+        coef = sums(np.array([first[site] for site in sites[len(own) :]], dtype=np.intp), coef, len(own))
         claim.on_sites += (function,)
     claim.variables[function.coef.id] = coef
 

@@ -22,7 +22,7 @@ from kmopt.forms.lowering import LINEAR_CONSTRAINTS
 from kmopt.forms.prices import orientation
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.rows import Rows
-from kmopt.forms.sparse import Sparse, selection
+from kmopt.forms.sparse import Sparse, row_counts, selection
 from kmopt.forms.statement import Statement
 from kmopt.functions.unknown import Function
 from kmopt.solvers.auxiliary import solve_auxiliary
@@ -86,7 +86,7 @@ class Demands:
         """The row that each demand fixes, if each fixes one of its own."""
         by_column = self.matrix.tocsc()
         by_column.eliminate_zeros()
-        single = (np.diff(by_column.indptr) == 1).all() and len(np.unique(by_column.indices)) == by_column.nnz
+        single = (row_counts(by_column) == 1).all() and len(np.unique(by_column.indices)) == by_column.nnz
         return by_column.indices if single else None
 
 

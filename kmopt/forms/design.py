@@ -8,7 +8,16 @@ import scipy.sparse as sp
 
 from kmopt.arrays import Array, Indices, Mask, require_memory
 from kmopt.blas import matmul
-from kmopt.forms.sparse import Sparse, absolute, is_diagonal, product, scaled, selection, transposed_times
+from kmopt.forms.sparse import (
+    Sparse,
+    absolute,
+    is_diagonal,
+    product,
+    row_counts,
+    scaled,
+    selection,
+    transposed_times,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +92,7 @@ class Design:
         if not len(self.full_rows):
             return Design(thin)
         on_full = left[:, self.full_rows]
-        rows = np.flatnonzero(np.diff(on_full.indptr))
+        rows = np.flatnonzero(row_counts(on_full))
         on_full, beside = on_full[rows], thin[rows].tocoo()
         if not beside.nnz and is_diagonal(on_full) and (on_full.data == 1).all():
             return Design(thin, rows, self.full)

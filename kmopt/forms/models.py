@@ -12,7 +12,7 @@ from kmopt.arrays import Array, Indices, all_but, ratio, require_memory
 from kmopt.forms.coefficients import Coefficients, is_zero, times
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.rows import Rows
-from kmopt.forms.sparse import selection
+from kmopt.forms.sparse import row_counts, selection
 
 # Floats that cvxpy and a solver's factorization hold for each entry of the constraint matrix.
 _FLOATS_PER_ENTRY = 25
@@ -26,7 +26,7 @@ class Model:
 
 
 def _require_memory(form: Form) -> None:
-    entries = sum(np.count_nonzero(np.diff(c.B.indptr)) * c.gram.factor.rank for c in form.components)
+    entries = sum(np.count_nonzero(row_counts(c.B)) * c.gram.factor.rank for c in form.components)
     require_memory(
         _FLOATS_PER_ENTRY * (entries + form.A.nnz), f"A cvxpy model of the {len(form.rows):,} rows from X"
     )

@@ -21,6 +21,7 @@ from kmopt.forms.pools import pool_of
 from kmopt.forms.residuals import without_residuals
 from kmopt.forms.scaling import Balanced
 from kmopt.forms.slacks import without_slacks
+from kmopt.forms.sparse import row_counts
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers
 from kmopt.forms.trees import Evaluator
@@ -111,7 +112,7 @@ class Reduction:
         mask = np.zeros(len(rows), dtype=bool)
         for m in self.form.with_role(Role.SQUARED, Role.SHARED):
             if self.form.components[m].gram.ill_conditioned:
-                mask |= np.diff(self.form.components[m].B.indptr) > 0
+                mask |= row_counts(self.form.components[m].B) > 0
         mask &= rows.hard & np.isinf(rows.lower) & np.isinf(rows.upper) & (rows.width == 0)
         mask[:paired] &= ~self.lowering.is_foreign[self.pairing.origin]
         mask[paired:] = False

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from kmopt.arrays import Array, Indices, Mask, sums
-from kmopt.forms.sparse import Sparse, entry_rows, from_entries, row_counts
+from kmopt.forms.sparse import Sparse, column_sums, entry_rows, from_entries, row_counts
 
 
 def runs(starts: Indices, counts: Indices) -> Indices:
@@ -98,7 +98,7 @@ class RowMatrix:
 
     def prices(self, y: Array, width: int) -> Array:
         """The transpose's product."""
-        return sums(self.indices, self.data * y.repeat(self.counts), width)
+        return column_sums(self, y, width)
 
     def summed(self, groups: Indices, count: int) -> "RowMatrix":
         """Row k of the result is the sum of the rows in group k."""

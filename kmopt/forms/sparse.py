@@ -63,10 +63,13 @@ def absolute(matrix: Sparse) -> Sparse:
     return matrix if matrix.data.min(initial=0) == 0 else with_entries(matrix, np.abs(matrix.data))
 
 
+def column_sums(matrix: Sparse, y: Array, width: int) -> Array:
+    """The transpose's product, from the bare arrays."""
+    return sums(matrix.indices, matrix.data * y.repeat(row_counts(matrix)), width)
+
+
 def transposed_times(matrix: Sparse, y: Array) -> Array:
-    if len(matrix.data) > _WORTH_TRANSPOSING:
-        return matrix.T @ y
-    return sums(matrix.indices, matrix.data * y.repeat(row_counts(matrix)), matrix.shape[1])
+    return matrix.T @ y if len(matrix.data) > _WORTH_TRANSPOSING else column_sums(matrix, y, matrix.shape[1])
 
 
 def product(left: Sparse, right: Sparse) -> Sparse:
