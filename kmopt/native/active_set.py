@@ -190,3 +190,13 @@ class ActiveSet:
         )
         self.here = np.clip(here, *self._range())
         self._place()
+
+
+def by_active_set(
+    program: Program, state: State, s: Array, watch: Watch, turns: float, beta: Array | None = None
+) -> State:
+    """The optimum if it is within that many turns, and otherwise the start."""
+    method = ActiveSet(program, state.alpha, state.u, s, beta)
+    if not watch.holds(2 * method.homotopy.size * len(method.lines)) or not method.solve(watch, turns):
+        return state
+    return replace(method.state, exact=True)

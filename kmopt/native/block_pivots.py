@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmopt.arrays import EPS, Array, Indices, ratio
-from kmopt.forms.rows import Rows
+from kmopt.arrays import Array, Indices, ratio
 from kmopt.native.curvature import Dense
 from kmopt.native.newton_systems import NewtonSystems
 from kmopt.native.polylines import (
@@ -16,6 +15,7 @@ from kmopt.native.polylines import (
     ranges,
     sloped_errors,
     snapped,
+    tidied,
 )
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
@@ -43,7 +43,7 @@ def block_pivots(program: Program, state: State, watch: Watch, s: Array | None =
                 if not guess.refine(watch):
                     break
                 if not (steps := guess.overshoots(*ends)).any():
-                    return replace(guess.state, alpha=_tidied(program.rows, guess.state.alpha), exact=True)
+                    return replace(guess.state, alpha=tidied(program.rows, guess.state.alpha), exact=True)
             before, changes = changes, int(np.count_nonzero(steps))
             if changes > 1.5 * before + 5:
                 break
@@ -52,12 +52,6 @@ def block_pivots(program: Program, state: State, watch: Watch, s: Array | None =
     except FloatingPointError:
         pass
     return state
-
-
-def _tidied(rows: Rows, alpha: Array) -> Array:
-    """A row that only holds an offset in place is free, and its multiplier is 0 but for rounding."""
-    rounding = 8 * EPS * np.minimum(np.abs(alpha).sum(), 1e3 * (rows.upper - rows.lower))
-    return np.where((np.abs(alpha) <= rounding) & (rows.softness == 0) & ~is_joined(rows), 0.0, rows.clip(alpha))
 
 
 def _multipliers(program: Program, state: State) -> Array:

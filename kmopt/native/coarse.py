@@ -11,7 +11,7 @@ from kmopt.arrays import Array
 from kmopt.blas import length
 from kmopt.kernels.cholesky import factor_within
 from kmopt.native.curvature import Dense, Factored
-from kmopt.native.program import Program, data_scale
+from kmopt.native.program import Program
 
 # The error in s that is aimed at, relative to the data.
 _UNSEEN = 1e-4
@@ -23,7 +23,7 @@ def coarsened(program: Program, caps: Array) -> Program:
     curvature, rows = program.curvature, program.rows
     if len(rows) < _FEWEST_ROWS or not np.isfinite(caps).all() or not caps.any():
         return program
-    loss = _UNSEEN * data_scale(rows) / length(caps)
+    loss = _UNSEEN * program.scale / length(caps)
     if isinstance(curvature, Factored):
         tails = np.einsum("ij,ij->j", curvature.G, curvature.G)[::-1].cumsum()
         if (rank := max(int(np.count_nonzero(tails > loss * len(rows))), 1)) < 0.8 * len(tails):

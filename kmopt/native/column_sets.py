@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from kmopt.blas import matmul
+from kmopt.native.active_set import by_active_set
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
-from kmopt.native.working_sets import by_active_set, shuffled, solve_small, top
+from kmopt.native.working_sets import shuffled, solve_small, top
 
 _ROUNDS, _EXTRA = 60, 250
 

@@ -52,6 +52,10 @@ class Curvature(ABC):
         return self.rows(np.arange(len(self.diagonal)))
 
     @cached_property
+    def largest(self) -> float:
+        return float(self.diagonal.max(initial=0))
+
+    @cached_property
     def sizes(self) -> Array:
         return np.sqrt(self.diagonal)
 

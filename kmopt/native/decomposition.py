@@ -4,7 +4,7 @@ import numpy as np
 
 from kmopt.blas import matmul
 from kmopt.native.polylines import is_free, violations
-from kmopt.native.program import Program, State, data_scale
+from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 from kmopt.native.working_sets import ROUGH, shuffled, top
 
@@ -19,7 +19,7 @@ def is_crowded(program: Program, state: State) -> bool:
 
 def decompose(program: Program, state: State, watch: Watch) -> State:
     """Coordinate descent on blocks, for as long as it makes good progress."""
-    return _Decomposition(program, watch).run(program, state, ROUGH * data_scale(program.rows))
+    return _Decomposition(program, watch).run(program, state, ROUGH * program.scale)
 
 
 class _Decomposition:

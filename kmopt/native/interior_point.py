@@ -5,7 +5,7 @@ has a flat middle. Arrays are indexed by (bound, part, row). A bound that does n
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
@@ -13,9 +13,6 @@ import numpy as np
 from kmopt.arrays import Array, ratio
 from kmopt.blas import matmul
 from kmopt.forms.rows import Rows
-from kmopt.native.block_pivots import block_pivots
-from kmopt.native.coarse import coarsened
-from kmopt.native.curvature import Dense
 from kmopt.native.newton_systems import NewtonSystems, Solve
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
@@ -90,21 +87,13 @@ class _Barrier:
         return 1 / shrinking if shrinking > 0 else np.inf
 
 
-def interior_point(program: Program, watch: Watch, quiet: bool = False) -> Outcome:
-    """Stop when the pieces are known, the gap is small, or the steps no longer help. The status says why."""
-    if not isinstance(program.curvature, Dense):
-        return _search(program, watch, quiet, None)
-    coarse = coarsened(program, program.rows.upper - program.rows.lower)
+def interior_point(
+    program: Program, watch: Watch, quiet: bool, shortcut: Callable[[State], State] | None = None
+) -> Outcome:
+    """Stop when the pieces are known, the gap is small, or the steps no longer help. The status says why.
 
-    def on_true(state: State) -> State:
-        return state if coarse is program else replace(state, w=program.curvature.at(state.alpha))
-
-    outcome = _search(coarse, watch, quiet, lambda state: block_pivots(program, on_true(state), watch))
-    return outcome if outcome.state.exact else replace(outcome, state=on_true(outcome.state))
-
-
-def _search(program: Program, watch: Watch, quiet: bool, shortcut: Callable[[State], State] | None) -> Outcome:
-    """`shortcut` is tried once, when the optimum is close."""
+    `shortcut` is tried once, when the optimum is close.
+    """
     method = _InteriorPoint(program, watch)
     best, least, status = (method.state, method.beta), np.inf, cp.OPTIMAL_INACCURATE
     idle = 0

@@ -8,15 +8,16 @@ import numpy as np
 
 from kmopt.arrays import Array, Mask
 from kmopt.forms.rows import Rows
+from kmopt.native.active_set import by_active_set
 from kmopt.native.block_pivots import block_pivots
 from kmopt.native.column_sets import by_column_sets
 from kmopt.native.curvature import Factored
 from kmopt.native.decomposition import decompose, is_crowded
-from kmopt.native.interior_point import interior_point
 from kmopt.native.program import Program, State
+from kmopt.native.search import search
 from kmopt.native.smoothing import by_smoothing
 from kmopt.native.watch import Watch
-from kmopt.native.working_sets import by_active_set, settle
+from kmopt.native.working_sets import settle
 
 # Up to this many rows, a dense factorization is too cheap to avoid.
 DENSE = 1_000
@@ -28,14 +29,15 @@ class Method(Enum):
     DIRECT = "a direct solve, since the criterion is quadratic"
     ACTIVE_SET = "the active-set method from zero, since few of the penalised variables should leave it"
     COLUMN_SETS = "working sets of the penalised variables, since few of them should leave zero"
+    SPLITTING = "operator splitting or else the interior-point method, then the active-set finish"
     INTERIOR_POINT = "the interior-point method, then the active-set finish"
     SMOOTHING = (
         "Newton steps on smoothed losses or else the interior-point method, since there are many rows; then the "
         "active-set finish on the rows near a kink"
     )
     DECOMPOSITION = (
-        "coordinate descent on working sets, since there are many rows; then the active-set finish, or the "
-        "interior-point method if descent stalls"
+        "coordinate descent on working sets, since there are many rows; then the active-set finish, or "
+        "splitting and the interior-point method if descent stalls"
     )
 
 
@@ -55,9 +57,9 @@ def method_for(rows: Rows, own: Rows, has_cost: bool, curved: bool, factored: bo
         return Method.ACTIVE_SET if sparse and not has_cost else Method.INTERIOR_POINT
     if factored and len(rows) > _MANY_ROWS:
         return Method.SMOOTHING
-    if factored or len(rows) <= DENSE or len(own) > _FEW_COLUMNS:
-        return Method.INTERIOR_POINT
-    return Method.DECOMPOSITION
+    if not factored and len(rows) > DENSE and len(own) <= _FEW_COLUMNS:
+        return Method.DECOMPOSITION
+    return Method.INTERIOR_POINT if factored or (own.lower < own.upper).any() else Method.SPLITTING
 
 
 def method_of(program: Program) -> Method:
@@ -89,13 +91,13 @@ def solve_program(program: Program, start: State | None, watch: Watch, s: Array 
             state,
             cp.OPTIMAL if state.exact else cp.USER_LIMIT if watch.deadline.passed else cp.OPTIMAL_INACCURATE,
         )
-    return _by_interior_point(program.stored(state), watch)
+    return _from_cold(program.stored(state), watch)
 
 
-def _by_interior_point(program: Program, watch: Watch) -> tuple[State, str]:
+def _from_cold(program: Program, watch: Watch) -> tuple[State, str]:
     if len(program.rows) > _MANY_ROWS and (smoothed := by_smoothing(program, watch)):
         return smoothed, cp.OPTIMAL
-    outcome = interior_point(program, watch)
+    outcome = search(program, watch)
     state = outcome.state
     if state.exact or not outcome.status.startswith("optimal"):
         return state, outcome.status

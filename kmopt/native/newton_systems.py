@@ -35,7 +35,7 @@ class NewtonSystems:
         self._low_rank = isinstance(curvature, Factored) and (
             curvature.G.shape[1] + columns < count or not curvature.G.size
         )
-        self._typical = curvature.diagonal.max(initial=0) or 1.0
+        self._typical = curvature.largest or 1.0
         # Tiny entries would become subnormal numbers in single precision, on which processors crawl.
         self._single = (
             count >= _WORTH_SINGLE

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kmopt.arrays import Array, Indices, Mask
+from kmopt.arrays import EPS, Array, Indices, Mask
 from kmopt.forms.rows import Rows
 
 # Pieces in order of rising s. α is free on the odd ones, and s on the even ones.
@@ -90,3 +90,9 @@ def violations(rows: Rows, alpha: Array, error: Array) -> Array:
 
 def is_free(rows: Rows, alpha: Array) -> Mask:
     return (rows.lower < alpha) & (alpha < rows.upper) & ((alpha != 0) | (rows.width == 0))
+
+
+def tidied(rows: Rows, alpha: Array) -> Array:
+    """A row that only holds an offset in place is free, and its multiplier is 0 but for rounding."""
+    rounding = 8 * EPS * np.minimum(np.abs(alpha).sum(), 1e3 * (rows.upper - rows.lower))
+    return np.where((np.abs(alpha) <= rounding) & (rows.softness == 0) & ~is_joined(rows), 0.0, rows.clip(alpha))

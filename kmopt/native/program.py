@@ -39,6 +39,13 @@ class Program:
         return Rows.join([self.rows, self.own])
 
     @cached_property
+    def scale(self) -> float:
+        """The size of the data."""
+        centre, count = self.rows.centre, max(len(self.rows), 1)
+        spread = (np.abs(centre - centre.sum() / count) + self.rows.width).sum() / count
+        return float(spread or np.abs(centre).max(initial=0) or 1.0)
+
+    @cached_property
     def _absolute(self) -> Array:
         return self.A if self.A.min(initial=0) >= 0 else np.abs(self.A)
 
@@ -84,9 +91,3 @@ class Program:
         if not isinstance(self.curvature, OnDemand):
             return self
         return replace(self, curvature=self.curvature.dense(state.alpha, state.w))
-
-
-def data_scale(rows: Rows) -> float:
-    if not len(rows):
-        return 1.0
-    return float(np.mean(np.abs(rows.centre - rows.centre.mean()) + rows.width) or np.abs(rows.centre).max() or 1.0)

@@ -12,7 +12,7 @@ from kmopt.blas import lower_square, matmul
 from kmopt.forms.rows import Rows
 from kmopt.native.coarse import coarsened
 from kmopt.native.curvature import Factored
-from kmopt.native.program import Program, State, data_scale
+from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 from kmopt.native.working_sets import settle
 
@@ -51,7 +51,7 @@ def _smoothed_guess(program: Program, caps: Array, watch: Watch) -> State | None
     curvature = program.curvature
     assert isinstance(curvature, Factored)
     rows, A, G, rank = program.rows, program.A, curvature.G, curvature.G.shape[1]
-    x, error, band = np.zeros(rank + A.shape[1]), -rows.centre, 2 * data_scale(rows)
+    x, error, band = np.zeros(rank + A.shape[1]), -rows.centre, 2 * program.scale
     patience = _PATIENCE
     ridge = np.concatenate([np.ones(rank), np.zeros(A.shape[1])])
     for _ in range(_STEPS):

@@ -12,7 +12,7 @@ from kmopt.forms.rows import Rows
 from kmopt.native.active_set import LEAST_DAMPING, ActiveSet
 from kmopt.native.homotopy import Homotopy, Motion, Velocity
 from kmopt.native.polylines import nearest_pieces, violations
-from kmopt.native.program import Program, State, data_scale
+from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 
 # What counts as rounding in a pair's coordinate. It must exceed the effect of the damping.
@@ -134,7 +134,7 @@ class Walk:
     def _can_hold(self, program: Program, lines: Rows, state: State, s: Array, noise: Array) -> bool:
         """Whether the noise in s and β is small next to the data, and what it costs next to the objective."""
         count = len(self._coupling.rows)
-        of_rows = np.where(lines.hard & (lines.width > 0), lines.width, data_scale(program.rows))[:count]
+        of_rows = np.where(lines.hard & (lines.width > 0), lines.width, program.scale)[:count]
         scales = np.r_[of_rows, (lines.upper - lines.lower)[count:]]
         value = program.all_rows.loss(np.r_[s, state.u]).sum() + np.abs(program.cost) @ np.abs(state.u)
         value += abs(state.alpha @ program.curvature.image(state.w)) / 2

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from kmopt.arrays import Array, Indices
-from kmopt.native.active_set import ActiveSet
+from kmopt.native.active_set import by_active_set
 from kmopt.native.block_pivots import block_pivots
 from kmopt.native.curvature import Dense, Factored
-from kmopt.native.interior_point import interior_point
 from kmopt.native.polylines import is_free, nearest_pieces, snapped, violations
-from kmopt.native.program import Program, State, data_scale
+from kmopt.native.program import Program, State
+from kmopt.native.search import search
 from kmopt.native.watch import Watch
 
 _WHOLE = 1_500
@@ -31,16 +31,6 @@ def shuffled(scores: Array, random: np.random.Generator) -> Array:
     return np.where(scores > 0, scores / random.standard_exponential(len(scores)), scores)
 
 
-def by_active_set(
-    program: Program, state: State, s: Array, watch: Watch, turns: float, beta: Array | None = None
-) -> State:
-    """The optimum if it is within that many turns, and otherwise the start."""
-    method = ActiveSet(program, state.alpha, state.u, s, beta)
-    if not watch.holds(2 * method.homotopy.size * len(method.lines)) or not method.solve(watch, turns):
-        return state
-    return replace(method.state, exact=True)
-
-
 def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Array | None = None) -> State:
     """The cheapest method that the guess allows, and dearer ones if that fails."""
     rows, size = program.rows, len(program.all_rows)
@@ -53,7 +43,7 @@ def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Ar
     ):
         return found
     scores = violations(rows, state.alpha, s - rows.centre)
-    wrong = np.count_nonzero(scores > np.where(free, 30 * ROUGH * data_scale(rows), 0))
+    wrong = np.count_nonzero(scores > np.where(free, 30 * ROUGH * program.scale, 0))
     if isinstance(program.curvature, Factored):
         # No more rows than its rank can stay on a kink.
         wrong += (
@@ -62,7 +52,7 @@ def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Ar
     turns = 30 + _TURNS_PER_ROW * size
     if wrong < turns / 2 and (found := by_active_set(program, state, s, watch, 2 * turns, beta)).exact:
         return found
-    outcome = interior_point(program, watch, quiet=True)
+    outcome = search(program, watch, quiet=True)
     if outcome.state.exact:
         return outcome.state
     if not outcome.status.startswith("optimal"):

@@ -158,7 +158,7 @@ def test_a_time_limit_returns_the_best_point_with_its_gap(monkeypatch, n, C):
     problem = F.svr(X, y, Gaussian(1.0), C=C, epsilon=0.1)
     with monkeypatch.context() as patch:
         calls = iter(range(10**6))
-        patch.setattr("kmopt.deadline.Deadline.passed", property(lambda _: next(calls) > 4))
+        patch.setattr("kmopt.deadline.Deadline.passed", property(lambda _: next(calls) > 2))
         stopped = quietly(problem.solve, time_limit=100)
     assert stopped.status == "user_limit"
     assert stopped.certificate.dual_value < problem.solve().value < stopped.value
@@ -181,6 +181,8 @@ def test_ctrl_c_leaves_the_problem_usable(monkeypatch):
 
 def test_verbose_shows_progress(capsys):
     F.svr(*sample(), Gaussian(1.0), C=1, epsilon=0.1).solve(verbose=True)
+    assert capsys.readouterr().out.count("splitting") > 1
+    F.lp_svr(*sample(), Gaussian(1.0), C=1, epsilon=0.1).solve(verbose=True)
     assert capsys.readouterr().out.count("interior point") > 3
 
 

@@ -107,9 +107,9 @@ def test_a_sweep_over_bandwidths_starts_warm(monkeypatch):
     def state(bandwidth):
         return svr(X, Y, Gaussian(bandwidth), C=1, epsilon=0.1)
 
-    calls, original, values = [], methods.interior_point, np.geomspace(0.2, 0.4, 8)
+    calls, original, values = [], methods.search, np.geomspace(0.2, 0.4, 8)
     expected = [state(value).solve().value for value in values]
     for module in (methods, working_sets):
-        monkeypatch.setattr(module, "interior_point", lambda *a, **k: calls.append(1) or original(*a, **k))
+        monkeypatch.setattr(module, "search", lambda *a, **k: calls.append(1) or original(*a, **k))
     assert [solution.value for solution in km.sweep(state, values)] == pytest.approx(expected)
     assert len(calls) == 1
