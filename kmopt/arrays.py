@@ -34,7 +34,7 @@ def as_numbers(value: Any, name: str) -> Array:
         array = np.asarray(value.toarray() if sp.issparse(value) else value)
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
-        array = array.astype(float)
+        array = array.astype(float, order="C")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of real numbers ({error}); convert it first.") from None
     if not np.isfinite(array).all():
@@ -42,7 +42,9 @@ def as_numbers(value: Any, name: str) -> Array:
         kind = "NaN" if np.isnan(np.atleast_1d(array)[first]) else "infinity"
         where = f" in row {first[0]}" if array.ndim else ""
         raise InputError(f"{name} holds {kind}{where}; remove or replace it with a finite number.")
-    return frozen(array + 0.0)  # adding 0.0 turns -0.0 into 0.0, so equal arrays have equal bytes
+    array += 0.0  # this turns -0.0 into 0.0, so equal arrays have equal bytes
+    array.flags.writeable = False
+    return array
 
 
 def as_points(value: Any, name: str = "X") -> Array:
@@ -74,6 +76,8 @@ def as_shaped(value: Any, name: str, shape: tuple[int, ...]) -> Array:
 
 def as_scalar(value: Any, name: str, *, zero: bool = False) -> float:
     """Return a finite positive number, or a nonnegative one if `zero` is allowed."""
+    if isinstance(value, float | int) and 0 < value < 1e300:
+        return float(value)
     array = as_numbers(value, name)
     if array.ndim or array < 0 or (array == 0 and not zero):
         wanted = "nonnegative" if zero else "positive"
@@ -122,9 +126,15 @@ def run_starts(first: NDArray[Any], second: NDArray[Any] | None = None) -> Indic
     return begins.nonzero()[0]
 
 
+def ranks(labels: Indices) -> Indices:
+    """The labels renumbered from 0 in their order, without gaps. Their range must be short."""
+    places = labels - labels.min(initial=0)
+    return (np.bincount(places) > 0).cumsum()[places] - 1
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def ratio(top: Any, bottom: Any) -> Any:
     """Divide, with 0/0 = 0 and x/0 = ±inf."""
-    if isinstance(top, float) and isinstance(bottom, float) and top and bottom:
-        return np.float64(float(top) / float(bottom))
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return np.where(np.equal(top, 0), 0.0, np.divide(top, bottom))
+    if isinstance(top, float) and isinstance(bottom, float):
+        return np.float64(top) / bottom if top else np.float64(0)
+    return np.where(np.equal(top, 0), 0.0, np.divide(top, bottom))

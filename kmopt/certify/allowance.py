@@ -8,7 +8,7 @@ import numpy as np
 from kmopt.arrays import EPS, Array, Mask
 from kmopt.certify.feasibility import leaf_sizes
 from kmopt.forms.reduction import Reduction
-from kmopt.forms.trees import Evaluator, outermost_terms
+from kmopt.forms.trees import Evaluator, is_a, outermost_terms
 
 # An exact fit misses the data by the rounding of a solve and a prediction, not of one operation.
 _EXACT_FIT = 256 * EPS
@@ -48,7 +48,7 @@ def _zero_optimum(reduction: Reduction, evaluate: Evaluator) -> float:
     for term in sorted(outermost_terms(statement.objective), key=lambda term: term.size):
         value = evaluate(term)
         change = np.fmax(np.abs(up(term) - value), np.abs(down(term) - value))
-        if isinstance(term, cp.Variable) and value.any():
+        if is_a(term, cp.Variable) and value.any():
             return 0.0
         if not (np.abs(value) <= np.nan_to_num(change, posinf=0)).all():
             return 0.0

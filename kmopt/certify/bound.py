@@ -114,6 +114,8 @@ def _dual_set(form: Form, alpha: Array) -> tuple[DualSet, Array]:
 
 def _proves(form: Form, dual: DualSet, alpha: Array) -> bool:
     """Whether the equalities, met to rounding, have an exact solution nearby."""
+    if len(dual.cost) < 2:
+        return True
     noise = dual.rounding(alpha)
     tight = np.zeros(len(dual.cost), dtype=bool)
     tight[: len(form.cost)] = ~form.auxiliary

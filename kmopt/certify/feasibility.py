@@ -13,7 +13,7 @@ from kmopt.certify.certificate import Condition
 from kmopt.forms.lowering import LINEAR_CONSTRAINTS
 from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
-from kmopt.forms.trees import Evaluator, Huber, addends, is_linear, is_square, nodes
+from kmopt.forms.trees import Evaluator, Huber, addends, is_a, is_linear, is_square, nodes
 from kmopt.forms.validation import brief
 from kmopt.functions.norms import side_violation
 from kmopt.functions.placeholders import Evaluation
@@ -43,7 +43,7 @@ def leaf_sizes(reduction: Reduction, evaluate: Evaluator, borrowed: float) -> Ca
 
     def size(leaf: Any) -> Array:
         own = np.abs(evaluate(leaf))
-        if not isinstance(leaf, Evaluation):
+        if not is_a(leaf, Evaluation):
             return np.maximum(own, borrowed * own.max(initial=0))
         layout = reduction.statement.layouts[leaf.function]
         calls, mine = layout.calls, np.concatenate([np.full(e.size, e is leaf) for e in layout.evaluations])
@@ -112,7 +112,7 @@ def _scale(constraint: Any, evaluate: Evaluator, size: Callable[[Any], Array], t
         scale = np.abs(constant) if len(signs) == 1 else min(np.ptp(constant) or np.inf, np.abs(constant).max())
         bound = np.minimum(bound, np.where(scale > 0, scale, np.inf))
     # In x ≥ 0 the entries at the bound have no size of their own, so they take that of the whole constraint.
-    whole = terms if any(isinstance(leaf, Evaluation) for leaf in constraint.variables()) else terms.max(initial=0)
+    whole = terms if any(is_a(leaf, Evaluation) for leaf in constraint.variables()) else terms.max(initial=0)
     return np.where(np.isinf(bound), whole, bound + terms * (_ROUNDING / tol))
 
 
@@ -140,16 +140,16 @@ def _conic_violation(constraint: Any, evaluate: Evaluator) -> Array:
 
 def _outside_domain(node: Any, evaluate: Evaluator) -> bool:
     """An atom's formula may give a finite and wrong value outside its domain, as 1/x does for x < 0."""
-    if not isinstance(node, cp.Expression) or not node.args or node.is_constant() or is_linear(node):
+    if not is_a(node, cp.Expression) or not node.args or node.is_constant() or is_linear(node):
         return False
-    if isinstance(node, (cp.abs, cp.maximum, cp.minimum, cp.norm1, cp.norm_inf, Huber)):
+    if is_a(node, (cp.abs, cp.maximum, cp.minimum, cp.norm1, cp.norm_inf, Huber)):
         return False
     values = [evaluate(arg) for arg in node.args]
     if not all(np.isfinite(value).all() for value in values):
         return True
     if is_square(node):
         return False
-    if isinstance(node, cp.quad_over_lin):
+    if is_a(node, cp.quad_over_lin):
         return bool(values[1].item() < 0)
     for condition in _with_values(node, evaluate)._domain():
         linear = type(condition) in LINEAR_CONSTRAINTS and not any(value.ndim == 2 for value in values)

@@ -47,6 +47,8 @@ def about_failure(reduction: Reduction) -> list[str]:
 def about_nearby_data(reduction: Reduction, s: Array, alpha: Array, budget: float | None) -> list[str]:
     """Whether removing the last small violations could cost more than `budget`; None says that it could."""
     rows = reduction.pairing.rows
+    if budget is not None and not rows.hard.any():
+        return []
     violation = rows.violation(s) * np.sign(s - rows.centre)
     if budget is not None and not _costly_to_remove(reduction, violation, alpha[: len(rows)], budget):
         return []

@@ -1,5 +1,6 @@
 """The certificate of a point: its stated value and feasibility, held against a proven bound."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +20,8 @@ from kmopt.forms.trees import additive_constant
 
 # Terms that cancel to less than this fraction of their size leave too few digits to set the scale.
 _CANCELLATION = 1e-7
+# A gap below this fraction of `tol` is reported whole.
+_NEEDS_NO_ALLOWANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,15 @@ class Judgement:
         statement, bound = reduction.statement, multipliers.bound
         lengths = statement.lengths(point.functions)
         evaluate = point.evaluator({key: length.value for key, length in lengths.items()})
-        cautious = point.evaluator({key: length.upper for key, length in lengths.items()})
+        self.value = float(evaluate(statement.objective).item())
+        cautious = evaluate.varied({key: length.upper for key, length in lengths.items()})
         self.duals = reduction.lowering.constraint_multipliers(reduction.multipliers(bound.alpha))
         self.feasibility = feasibility(reduction, point, cautious, self.duals, tol)
         self._rows = reduction.row_values(evaluate)
 
-        self.value = float(evaluate(statement.objective).item())
         primal = float(evaluate.without_constants(statement.objective).item())
         self.uncertainty = abs(cautious.without_constants(statement.objective).item() - primal)
         self.uncertainty += bound.uncertainty + _side_condition_error(reduction, point, bound.alpha)
-        self.allowance = allowance(reduction, evaluate, *self._rows) if np.isfinite(primal) else 0.0
         self.dual, penalty = bound.value, self.feasibility.penalty
         if multipliers.nearby:
             moved = np.flatnonzero(reduction.interpolated)
@@ -67,13 +69,15 @@ class Judgement:
 
         # The optimum lies between the bound and the value with its violations paid for.
         excess = primal - self.dual
-        self.absolute_gap = max(max(abs(excess), abs(excess + penalty), penalty) - self.allowance, 0)
-        self.absolute_gap += self.uncertainty
+        apart = max(abs(excess), abs(excess + penalty), penalty)
         # Constants inside the terms can cancel them, as in Σ (max(|r|, ε) − ε); the smaller scale counts.
         inner = reduction.lowering.stated_constant - additive_constant(statement.objective)
         size = max(abs(primal), abs(self.dual))
         self.scale = min(size, max(abs(primal + inner), abs(self.dual + inner), _CANCELLATION * size))
-        finite = np.isfinite([primal, self.dual, penalty, self.uncertainty]).all()
+        needed = math.isfinite(primal) and not apart <= _NEEDS_NO_ALLOWANCE * tol * self.scale
+        self.allowance = allowance(reduction, evaluate, *self._rows) if needed else 0.0
+        self.absolute_gap = max(apart - self.allowance, 0) + self.uncertainty
+        finite = all(map(math.isfinite, [primal, self.dual, penalty, self.uncertainty]))
         self.gap = float(ratio(self.absolute_gap, self.scale)) if finite else np.inf
         conditions = [self.feasibility.condition, multipliers.infeasibility]
         self.error = max(self.gap, *(condition.residual for condition in conditions if condition))
@@ -97,6 +101,8 @@ class Judgement:
     def may_hide_a_conflict(self) -> bool:
         """Whether a violation, though small next to the point, is not small next to some constraint's data."""
         (s, known), rows = self._rows, self.reduction.form.rows
+        if not rows.hard.any():
+            return False
         worst = np.max(self.reduction.pairing.rows.violation(s), where=known, initial=0)
         data = np.abs([rows.centre - rows.width, rows.centre + rows.width])
         least = np.min(data, where=rows.hard & (data > 0), initial=np.inf)
@@ -161,7 +167,7 @@ class Judgement:
         notes = hints.about_nearby_data(self.reduction, self._rows[0], self.multipliers.bound.alpha, budget)
         if distance is not None:
             pairs = zip(self.reduction.form.components, coefs, strict=True)
-            length = float(np.linalg.norm([component.gram.length(coef).value for component, coef in pairs]))
+            length = math.hypot(*(component.gram.length(coef).value for component, coef in pairs))
             notes += hints.about_distance(distance, length)
         return notes
 
@@ -183,7 +189,8 @@ class Judgement:
         spread, start = 0.0, 0
         for pool in self.reduction.pools:
             gains = [c.gain for c in form.components[start : start + len(pool.space.functions)]]
-            spread = max(spread, float(np.linalg.norm(pool.unmixing * np.sqrt(gains), 2)))
+            stretch = pool.unmixing * np.sqrt(gains)
+            spread = max(spread, float(np.linalg.norm(stretch, 2)) if len(gains) > 1 else abs(stretch.item()))
             start += len(pool.mixing)
         return spread * float(np.sqrt(2 * (self.absolute_gap + self.allowance)))
 

@@ -17,7 +17,7 @@ from cvxpy.atoms.affine.wraps import Wrap
 from kmopt.arrays import Array, Indices, sums
 from kmopt.forms.row_matrix import RowMatrix
 from kmopt.forms.sparse import Sparse, product
-from kmopt.forms.trees import STACKS, apply_atom, dense
+from kmopt.forms.trees import STACKS, apply_atom, dense, is_a
 
 # Atoms that only pick and rearrange the entries of their arguments.
 _SELECTIONS = (index, special_index, cp.reshape, cp.transpose, Promote, broadcast_to, Wrap, cp.conj, *STACKS)
@@ -101,23 +101,23 @@ def groups(node: Any) -> Indices:
 
 def apply_linear(node: Any, args: list[Affine]) -> Affine:
     """Apply an affine atom."""
-    if isinstance(node, cp.AddExpression):
+    if is_a(node, cp.AddExpression):
         if len(args) <= 3:
             return sum(args[1:], args[0]).broadcast(node.shape)
         terms = Affine.stack([arg.broadcast(node.shape) for arg in args])
         return terms.summed(np.arange(terms.size) % node.size, node.shape)
-    if isinstance(node, NegExpression):
+    if is_a(node, NegExpression):
         return -args[0]
-    if isinstance(node, cp.Sum):
+    if is_a(node, cp.Sum):
         return args[0].summed(groups(node), node.shape)
-    if isinstance(node, _SELECTIONS):
+    if is_a(node, _SELECTIONS):
         starts = np.cumsum([0] + [arg.size for arg in args])
         picked = apply_atom(node, [arg.positions + start for arg, start in zip(args, starts, strict=False)])
         return (args[0] if len(args) == 1 else Affine.stack(args)).take(picked.astype(np.intp))
-    if isinstance(node, DivExpression):
+    if is_a(node, DivExpression):
         with np.errstate(divide="ignore", invalid="ignore"):
             return args[0].broadcast(node.shape).times(1 / args[1].offset)
-    if isinstance(node, cp.multiply):
+    if is_a(node, cp.multiply):
         factor, other = args if node.args[0].is_constant() else args[::-1]
         return other.broadcast(node.shape).times(factor.broadcast(node.shape).offset)
     return _by_gradient(node, args)

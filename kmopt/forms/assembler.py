@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from kmopt.arrays import Array, Indices, marked, require_memory, sums
+from kmopt.arrays import Array, Indices, marked, ranks, require_memory, sums
 from kmopt.blas import matmul
 from kmopt.forms.cones import QuadraticCones
 from kmopt.forms.design import Design
@@ -16,7 +16,7 @@ from kmopt.forms.pairing import Pairing
 from kmopt.forms.pools import Pool
 from kmopt.forms.row_matrix import RowMatrix
 from kmopt.forms.rows import Rows
-from kmopt.forms.sparse import Sparse, from_entries, selection
+from kmopt.forms.sparse import Sparse, selection
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import System
 from kmopt.functions.unknown import Expansion, Unknown
@@ -84,9 +84,8 @@ class Assembler:
                 rows.append(places[row])
                 columns.append(offsets[column])
                 values.append(layout.P[row, column])
-        thin = from_entries(
-            np.concatenate(values), np.concatenate(rows), np.concatenate(columns), (self.system.width, count)
-        )
+        entries = np.concatenate(values), np.concatenate(rows), np.concatenate(columns)
+        thin = RowMatrix.holding(*entries, self.system.width).csr(count)
 
         def so_far() -> Design:
             return Design(thin, np.concatenate(full_rows), full[1] if len(full) == 2 else np.vstack(full))
@@ -178,9 +177,10 @@ class Assembler:
         rows = np.flatnonzero(matrix.counts == 1)
         columns = matrix.indices[matrix.indptr[rows]]
         kept = marked(self.system.width, self.kept)[columns]
-        columns, first = np.unique(columns[kept], return_index=True)
         own = np.full(column_count, -1)
-        own[np.searchsorted(self.kept, columns)] = rows[kept][first]
+        if kept.any():
+            columns, first = np.unique(columns[kept], return_index=True)
+            own[self.kept.searchsorted(columns)] = rows[kept][first]
         return own
 
     def _row_blocks(self, total: int) -> Indices:
@@ -195,7 +195,7 @@ class Assembler:
                 labels[paired + cones.rows[:, 2:]] = paired + cones.rows[:, 2:3]
             else:
                 labels[paired + cones.rows] = paired + cones.rows[:, :1]
-        return np.unique(labels, return_inverse=True)[1]
+        return ranks(labels)
 
     def _column_blocks(self, column_count: int) -> Indices:
         """An Expansion's coefficients share a unit, as do an atom's bounds. A user's entries need not."""
@@ -204,4 +204,4 @@ class Assembler:
             if node is not None and (node.args or not self.system.plain[columns].any()):
                 labels[columns] = columns.min(initial=len(labels))
         offsets = -1 - np.arange(column_count - len(self.kept))
-        return np.unique(np.r_[labels[self.kept], offsets], return_inverse=True)[1]
+        return ranks(np.concatenate([labels[self.kept], offsets]))

@@ -1,7 +1,8 @@
 """From the expression trees of a statement to a system of ramps and cones, at the parameters' current values.
 
-Each nonlinear atom gets columns that bound it. The slack elimination that follows removes these
-and the user's own slacks alike, which is why the spelling of a loss does not matter.
+Hinges, squares and logistic losses in the objective become ramps at once. Any other nonlinear atom
+gets columns that bound it. The slack elimination that follows removes these and the user's own
+slacks alike, which is why the spelling of a loss does not matter.
 """
 
 import math
@@ -20,10 +21,11 @@ from kmopt.errors import InputError
 from kmopt.forms.affine import Affine, apply_linear, apply_matrix_product, groups
 from kmopt.forms.cones import Cones, QuadraticCones
 from kmopt.forms.foreign import ConicRows, Foreign, conic_rows
+from kmopt.forms.hinges import Hinge, as_hinge
 from kmopt.forms.row_matrix import RowMatrix
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers, Ramps, System
-from kmopt.forms.trees import Huber, constant_value, is_linear, is_square
+from kmopt.forms.trees import Huber, constant_value, is_a, is_linear, is_square
 from kmopt.forms.validation import brief, quadratic_root
 from kmopt.functions.placeholders import Norm
 from kmopt.functions.unknown import Expansion, Function
@@ -86,6 +88,7 @@ class Lowering:
         self._ramps: list[Ramps] = []
         self._ramp_count = 0
         self._squares: list[_Squares] = []
+        self._hinges: list[tuple[Hinge, Indices, list[Ramps]]] = []
         self._logistic: list[tuple[Any, Affine, Indices]] = []
         self._conic: list[Affine] = []
         self._cones: list[Cones] = []
@@ -106,6 +109,12 @@ class Lowering:
         self._foreign_rows = self._add_foreign() if self.foreign else None
 
         cost = objective.matrix.prices(np.ones(1), self.width)
+        floors = np.zeros(self.width)
+        for hinge, columns, sides in self._hinges:
+            floors[columns] = hinge.floor
+            for side in sides:
+                side.cap[:] = cost[columns].ravel()
+            unused.append(columns.ravel())
         for squares in self._squares:
             self._add_squares(squares, cost)
             unused.append(squares.columns.ravel())
@@ -117,7 +126,7 @@ class Lowering:
         ramps, conic = Ramps.join(self._ramps), Affine.stack(self._conic)
         ramps = replace(ramps, matrix=ramps.matrix.without_zeros())
         conic = replace(conic, matrix=conic.matrix.without_zeros())
-        numbers = [cost, objective.offset, ramps.matrix.data, ramps.offset, conic.matrix.data, conic.offset]
+        numbers = [cost, floors, objective.offset, ramps.matrix.data, ramps.offset, conic.matrix.data, conic.offset]
         if not all(np.isfinite(array).all() for array in numbers):
             raise InputError(
                 "A coefficient of the criterion is infinite or NaN at these parameter values; "
@@ -129,7 +138,9 @@ class Lowering:
             plain[self.columns[leaf.id]] = False
         for product in self.products:
             plain[np.r_[product.columns, product.argument.indices]] = False
-        self.system = System(cost * alive, 0.0, ramps, conic, tuple(self._cones), alive, plain)
+        self.system = System(
+            cost * alive, float(matmul(cost, floors)), ramps, conic, tuple(self._cones), alive, plain
+        )
         self.term_of = np.repeat(np.arange(len(self.terms)), [len(term.ramps) for term in self.terms])
         self.is_foreign = np.array([term.node is None for term in self.terms], dtype=bool)[self.term_of]
 
@@ -147,7 +158,7 @@ class Lowering:
         self._ramp_count += value.size
         self.terms.append(Term(node, numbers, value))
         softness, cap = (np.full(value.offset.shape, array, dtype=float).ravel() for array in (softness, cap))
-        logistic = np.full(value.size, isinstance(node, cp.logistic))
+        logistic = np.full(value.size, is_a(node, cp.logistic))
         self._ramps.append(Ramps(value.matrix, value.offset.ravel(), softness, cap, logistic, numbers))
 
     def _add_cones(self, rows: Affine, cones: list[Cones]) -> None:
@@ -162,7 +173,7 @@ class Lowering:
         """
         key = (id(node), in_objective and not node.is_affine())
         if key not in self._lowered:
-            if isinstance(node, cp.Variable):
+            if is_a(node, cp.Variable):
                 lowered = Affine.columns(self.columns[node.id])
             elif node.is_constant():
                 lowered = Affine.constant(constant_value(node))
@@ -205,24 +216,26 @@ class Lowering:
             x[product.columns] = matmul(product.matrix, product.argument.times(x))
 
     def _lower_nonlinear(self, node: Any, in_objective: bool) -> Affine:
-        if isinstance(node, cp.abs) and isinstance(node.args[0], Norm):
+        if is_a(node, cp.abs) and is_a(node.args[0], Norm):
             return self._lower(node.args[0])
-        if isinstance(node, (cp.maximum, cp.minimum)):
-            sign = 1.0 if isinstance(node, cp.maximum) else -1.0
+        if in_objective and (hinge := as_hinge(node)):
+            return self._lower_hinge(node, hinge)
+        if is_a(node, (cp.maximum, cp.minimum)):
+            sign = 1.0 if is_a(node, cp.maximum) else -1.0
             args, bound = [self._lower(arg) for arg in node.args], self._bound(node)
             for arg in args:
                 self._add_ramps(node, (arg - bound).times(sign))
             return bound
-        if isinstance(node, (cp.abs, cp.norm1, cp.max, cp.min, cp.norm_inf)):
+        if is_a(node, (cp.abs, cp.norm1, cp.max, cp.min, cp.norm_inf)):
             return self._lower_extreme(node)
-        if is_square(node) or isinstance(node, (Huber, cp.quad_over_lin, cp.QuadForm)):
+        if is_square(node) or is_a(node, (Huber, cp.quad_over_lin, cp.QuadForm)):
             lowered = self._lower_quadratic(node, in_objective)
             if lowered is not None:
                 return lowered
-        if isinstance(node, cp.logistic) and in_objective:
+        if is_a(node, cp.logistic) and in_objective:
             self._logistic.append((node, self._lower(node.args[0]), self._new_columns(node, node.shape)))
             return Affine.columns(self._logistic[-1][2])
-        if isinstance(node, cp.Pnorm) and node.p == 2:
+        if is_a(node, cp.Pnorm) and node.p == 2:
             arg, bound = self._lower(node.args[0]), self._bound(node)
             self._add_quadratic_cones(node, bound, bound, arg, groups(node))
             return bound
@@ -231,37 +244,48 @@ class Lowering:
         self.foreign.append(Foreign(node, inputs, bound))
         return bound
 
+    def _lower_hinge(self, node: Any, hinge: Hinge) -> Affine:
+        """The ramps' slopes are the cost of the columns, which is known once the whole objective is lowered."""
+        argument = self._lower(hinge.argument)
+        columns = self._new_columns(None, argument.offset.shape)
+        for sign in hinge.signs:
+            value = argument.times(sign)
+            self._add_ramps(hinge.source, Affine(value.matrix, np.asarray(value.offset - hinge.knot)))
+        self._hinges.append((hinge, columns, self._ramps[-len(hinge.signs) :]))
+        each = Affine.columns(columns)
+        return each.summed(groups(node), node.shape) if is_a(node, cp.norm1) else each
+
     def _lower_extreme(self, node: Any) -> Affine:
         """Atoms that take the largest of some entries or of their absolute values."""
         arg = self._lower(node.args[0])
-        if isinstance(node, cp.norm1):
+        if is_a(node, cp.norm1):
             bound = each = Affine.columns(self._new_columns(cp.abs(node.args[0]), arg.offset.shape))
         else:
             bound = self._bound(node)
-            each = bound if isinstance(node, cp.abs) else bound.take(groups(node))
-        if isinstance(node, cp.min):
+            each = bound if is_a(node, cp.abs) else bound.take(groups(node))
+        if is_a(node, cp.min):
             self._add_ramps(node, each - arg)
             return bound
         self._add_ramps(node, arg - each)
-        if not isinstance(node, cp.max):
+        if not is_a(node, cp.max):
             self._add_ramps(node, -arg - each)
-        return each.summed(groups(node), node.shape) if isinstance(node, cp.norm1) else bound
+        return each.summed(groups(node), node.shape) if is_a(node, cp.norm1) else bound
 
     def _lower_quadratic(self, node: Any, in_objective: bool) -> Affine | None:
         """Squares in the objective become soft ramps; elsewhere they need cones."""
-        if isinstance(node, Huber) and not in_objective:
+        if is_a(node, Huber) and not in_objective:
             return None
-        if isinstance(node, cp.QuadForm) and not (node.args[1].is_constant() and node.is_convex()):
+        if is_a(node, cp.QuadForm) and not (node.args[1].is_constant() and node.is_convex()):
             return None
         arg, divisor = self._lower(node.args[0]), Affine.constant(np.ones(()))
-        if isinstance(node, cp.QuadForm):
+        if is_a(node, cp.QuadForm):
             sign, root = quadratic_root(constant_value(node.args[1]))
             if sign < 0:
                 raise InputError(f"The matrix in {brief(node)} is negative; flip its sign and the term's.")
             root = root if len(root) else np.zeros((1, arg.size))
             arg = arg.mapped(sp.csr_array(root), (len(root),))
             members = np.zeros(arg.size, dtype=np.intp)
-        elif isinstance(node, cp.quad_over_lin):
+        elif is_a(node, cp.quad_over_lin):
             divisor, members = self._lower(node.args[1]), groups(node)
         else:
             members = arg.positions
@@ -270,7 +294,7 @@ class Lowering:
         if not varies and divisor.offset.item() <= 0:
             raise InputError(f"The divisor in {brief(node)} is not positive; give it a positive value.")
         if in_objective and not varies:
-            threshold = constant_value(node.M) if isinstance(node, Huber) else np.inf
+            threshold = constant_value(node.M) if is_a(node, Huber) else np.inf
             factor = 1 / divisor.offset.item()
             self._squares.append(_Squares(node, arg, columns.ravel()[members], factor, threshold))
         else:
@@ -340,6 +364,6 @@ class Lowering:
             if type(node) in LINEAR_CONSTRAINTS:
                 value = price.reshape(node.shape)
                 found[node.id] = [found[node.id][0] - value if node.id in found else value]
-            elif isinstance(node, cp.Constraint):
+            elif is_a(node, cp.Constraint):
                 found.setdefault(node.id, []).append(-price.reshape(argument.offset.shape))
         return found

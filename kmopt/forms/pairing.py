@@ -1,6 +1,7 @@
 """Pairing opposite ramps on one linear expression into a row with a signed multiplier."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from kmopt.forms.system import Ramps
 from kmopt.forms.units import median_logs
 
 _LOPSIDED = 1e4
+_FEW_COLUMNS = 5_000
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,15 @@ def leading_entries(matrix: RowMatrix, value_columns: int) -> Array:
     return lead
 
 
+@lru_cache(maxsize=1)
+def _random_weights(count: int) -> Array:
+    """Small problems share one list, since seeding a generator would show in their time."""
+    return np.random.default_rng(0).uniform(1, 2, count)
+
+
 def _candidates(directions: RowMatrix, rises: Mask, ramps: Ramps, families: Indices) -> tuple[Indices, Indices]:
     """Among ramps of one direction, the k-th that falls with the k-th that rises; constraints go last."""
-    fingerprint = directions.times(np.random.default_rng(0).uniform(1, 2, directions.indices.max(initial=0) + 1))
+    fingerprint = directions.times(_random_weights(max(directions.indices.max(initial=0) + 1, _FEW_COLUMNS)))
     order = np.lexsort((ramps.origin, 4 * families + 2 * rises + ramps.hard, fingerprint))
     starts = run_starts(fingerprint[order], families[order])
     rising, falling = (np.add.reduceat(side[order], starts, dtype=np.intp) for side in (rises, ~rises))

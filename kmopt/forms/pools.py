@@ -27,7 +27,8 @@ class Pool:
 
     @cached_property
     def unmixing(self) -> Array:
-        return np.linalg.inv(self.mixing[: len(self.space.functions)])
+        square = self.mixing[: len(self.space.functions)]
+        return np.linalg.inv(square) if len(square) > 1 else 1 / square
 
 
 def pool_of(space: Space, roles: list[tuple[Role, float]]) -> Pool:
@@ -36,8 +37,8 @@ def pool_of(space: Space, roles: list[tuple[Role, float]]) -> Pool:
     used = [j for j, (role, _) in enumerate(roles) if role is not Role.FREE]
     # Unit rows complete the norms' combinations to a basis, with components that nothing penalises.
     weights = [[space.norms[j].weights.get(f, 0.0) for f in space.functions] for j in used]
-    mixing = np.vstack([np.reshape(weights, (-1, count)), np.eye(count)])
-    known = np.vstack([*(space.known_part(space.norms[j]) for j in used), np.zeros((count, len(space.gram)))])
+    mixing = np.array([*weights, *np.eye(count)])
+    known = np.array([*(space.known_part(space.norms[j]) for j in used), *np.zeros((count, len(space.gram)))])
     basis: list[int] = []
     for row in range(len(mixing)):
         # No row is zero, so the first needs no test.

@@ -152,9 +152,9 @@ class Reduction:
     def point(self, coefs: Sequence[Array], u: Array, shares: Array) -> Point:
         """The statement's functions and variables, with each eliminated slack at its best."""
         statement, columns = self.statement, self.lowering.columns
-        own = self.form.own
-        u, bounds = u.copy(), self.form.rows.take(own[own >= 0])
-        u[own >= 0] = bounds.nearest_feasible(u[own >= 0])
+        if (owned := self.form.own >= 0).any():
+            u = u.copy()
+            u[owned] = self.form.rows.take(self.form.own[owned]).nearest_feasible(u[owned])
         x, fits = self._columns(u), self.sketch(coefs, u).functions
         variables: dict[int, Array] = {}
         point = Point(fits, variables)

@@ -43,6 +43,12 @@ class RowMatrix:
         return cls(np.ones(len(columns)), columns.astype(np.int32), np.arange(len(columns) + 1))
 
     @classmethod
+    def holding(cls, values: Array, rows: Indices, columns: Indices, count: int) -> "RowMatrix":
+        """From distinct entries, of which those of one row come by ascending column."""
+        order = rows.argsort(kind="stable")
+        return cls(values[order], columns[order], _pointers(np.bincount(rows, minlength=count)))
+
+    @classmethod
     def of(cls, matrix: Sparse) -> "RowMatrix":
         matrix.sum_duplicates()
         return cls(matrix.data, matrix.indices, matrix.indptr.astype(np.intp))

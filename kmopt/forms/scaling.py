@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lstsq
+from scipy.linalg import lapack
 
 from kmopt.arrays import EPS, Array
 from kmopt.forms.form import Form, Iterate
@@ -68,6 +68,12 @@ class Balanced:
         return Iterate(alpha, (iterate.u - self.shift) / units.columns, w, iterate.shares, iterate.factors, errors)
 
 
+def _least_squares(matrix: Array, target: Array) -> Array:
+    """By LAPACK itself, since on a small problem SciPy's wrapper takes longer than the work."""
+    padded = np.concatenate([target, np.zeros(max(matrix.shape) - len(target))])
+    return lapack.dgelss(matrix, padded, 1e-6)[1][: matrix.shape[1]]
+
+
 def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
     """The least-squares fit of the rows' centres by columns without a row of their own, and the residual."""
     rows, shift = form.rows, np.zeros(len(form.cost))
@@ -85,7 +91,7 @@ def _fit_by_free_columns(form: Form) -> tuple[Array, Array]:
     sizes[sizes == 0] = 1
     centre, largest = rows.centre, np.abs(rows.centre[used]).max()
     for _ in range(2):  # if little is left, a second pass recovers the last digits
-        shift[free] += lstsq(block / sizes, centre[used], 1e-6, check_finite=False)[0] / sizes
+        shift[free] += _least_squares(block / sizes, centre[used]) / sizes
         centre = rows.centre - A.times(shift[free])
         if (left := np.abs(centre[used]).max()) > 1e-3 * largest:
             break

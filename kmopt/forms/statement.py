@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import cvxpy as cp
@@ -12,7 +13,7 @@ import numpy as np
 
 from kmopt.arrays import Array, Indices, frozen
 from kmopt.errors import InputError
-from kmopt.forms.trees import dense, nodes
+from kmopt.forms.trees import dense, is_a, nodes
 from kmopt.forms.validation import check_parameters, checked
 from kmopt.functions.algebra import Member
 from kmopt.functions.functionals import Functionals, gram_block
@@ -76,7 +77,7 @@ class Layout:
         """The unpenalised columns at the calls."""
         if not self.evaluations:
             return np.zeros((0, len(self.unpenalised.exponents)))
-        whole = np.repeat([e.whole for e in self.evaluations], [e.size for e in self.evaluations])
+        whole = np.array([e.whole for e in self.evaluations]).repeat([e.size for e in self.evaluations])
         return self.unpenalised.columns(self.calls) * whole[:, None]
 
     @cached_property
@@ -138,7 +139,7 @@ class Statement:
             checked(finite.get(key, constraints[first[key]]), self.labels[key], self._copies) for key in self.labels
         ]
 
-        leaves = [node for node in nodes([self.objective, *self.constraints]) if isinstance(node, cp.Variable)]
+        leaves = [node for node in nodes([self.objective, *self.constraints]) if is_a(node, cp.Variable)]
         leaves.sort(key=lambda leaf: leaf.id)
         self.evaluations = [leaf for leaf in leaves if isinstance(leaf, Evaluation)]
         self.norms = [leaf for leaf in leaves if isinstance(leaf, Norm)]
@@ -201,7 +202,7 @@ class Statement:
                     f"A norm joins {pool} across samples with different numbers of features; "
                     "evaluate them on the same columns."
                 )
-            starts = np.cumsum([0, *map(len, distinct.values())]).tolist()
+            starts = accumulate(map(len, distinct.values()), initial=0)
             if (key := (pool[0].kernel, tuple(distinct))) not in grams:
                 grams[key] = Gram(pool[0].kernel, Functionals.join(list(distinct.values())))
             gram = grams[key]

@@ -1,6 +1,7 @@
 """Walking, rewriting and evaluating cvxpy expression trees without touching their variables."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import cvxpy as cp
@@ -17,9 +18,18 @@ from cvxpy.atoms.atom import Atom
 from kmopt.arrays import Array, ratio
 from kmopt.blas import matmul
 
+_SPARSE = (sp.sparray, sp.spmatrix)
 STACKS = (Hstack, Vstack, Concatenate)
 # cp.huber is a class in cvxpy 1.9, and a function that picks one from 1.10 on.
 Huber: Any = type(cp.huber(0.0))
+
+
+_is_subclass: Any = cache(issubclass)
+
+
+def is_a(node: Any, kinds: Any) -> bool:
+    """isinstance, which on cvxpy's abstract classes is slow enough to show in a small solve."""
+    return _is_subclass(type(node), kinds)
 
 
 def nodes(roots: Iterable[Any]) -> Iterator[Any]:
@@ -50,40 +60,40 @@ def rewrite(root: Any, rule: Callable[[Any], Any], done: dict[int, Any]) -> Any:
 
 def is_linear(node: Any) -> bool:
     """Whether the node is an affine function of its arguments that are not constant."""
-    return isinstance(node, Atom) and node.is_atom_affine()
+    return is_a(node, Atom) and node.is_atom_affine()
 
 
 def is_square(node: Any) -> bool:
-    return isinstance(node, cp.Power) and node.p.value == 2
+    return is_a(node, cp.Power) and node.p.value == 2
 
 
 def unwrapped(node: Any) -> Any:
     """The node without the atoms that only adjust its shape or declare its sign."""
-    while isinstance(node, (Promote, broadcast_to, Wrap)) or (
-        isinstance(node, cp.reshape) and all(part.size == max(part.shape, default=1) for part in (node, *node.args))
+    while is_a(node, (Promote, broadcast_to, Wrap)) or (
+        is_a(node, cp.reshape) and all(part.size == max(part.shape, default=1) for part in (node, *node.args))
     ):
         node = node.args[0]
     return node
 
 
 def dense(value: Any) -> Array:
-    return np.asarray(value.toarray() if sp.issparse(value) else value, dtype=float)
+    return np.asarray(value.toarray() if is_a(value, _SPARSE) else value, dtype=float)
 
 
+@np.errstate(all="ignore")
 def constant_value(node: Any) -> Array:
-    with np.errstate(all="ignore"):
-        return dense(node.value).reshape(node.shape)
+    return dense(node.value).reshape(node.shape)
 
 
+@np.errstate(all="ignore")
 def apply_atom(node: Any, arguments: list[Any]) -> Array:
     """The atom's value at these arguments."""
-    with np.errstate(all="ignore"):
-        if isinstance(node, cp.quad_over_lin):  # its closure has 0/0 = 0, where cvxpy gives NaN
-            top = np.square(dense(arguments[0])).sum(axis=node.axis, keepdims=node.keepdims)
-            return ratio(top, arguments[1].item()).reshape(node.shape)
-        if type(node) is cp.MulExpression and all(type(a) is np.ndarray and 0 < a.ndim < 3 for a in arguments):
-            return dense(matmul(*arguments)).reshape(node.shape)
-        return dense(node.numeric(arguments)).reshape(node.shape)
+    if is_a(node, cp.quad_over_lin):  # its closure has 0/0 = 0, where cvxpy gives NaN
+        top = np.square(dense(arguments[0])).sum(axis=node.axis, keepdims=node.keepdims)
+        return ratio(top, arguments[1].item()).reshape(node.shape)
+    if type(node) is cp.MulExpression and all(type(a) is np.ndarray and 0 < a.ndim < 3 for a in arguments):
+        return dense(matmul(*arguments)).reshape(node.shape)
+    return dense(node.numeric(arguments)).reshape(node.shape)
 
 
 def outermost_terms(root: Any) -> list[Any]:
@@ -95,7 +105,7 @@ def outermost_terms(root: Any) -> list[Any]:
 
 def addends(root: Any) -> list[Any]:
     """The terms of a sum, up to sign."""
-    if isinstance(root, cp.AddExpression) or type(root).__name__ == "NegExpression":
+    if is_a(root, cp.AddExpression) or type(root).__name__ == "NegExpression":
         return [term for arg in root.args for term in addends(arg)]
     return [root]
 
@@ -110,7 +120,7 @@ class Evaluator:
 
     def __call__(self, node: Any) -> Array:
         if id(node) not in self._values:
-            if isinstance(node, cp.Variable):
+            if is_a(node, cp.Variable):
                 value = dense(self._leaf(node)).reshape(node.shape)
             elif node.is_constant():
                 value = constant_value(node)
@@ -120,7 +130,18 @@ class Evaluator:
         return self._values[id(node)][1]
 
     def _argument(self, node: Any) -> Any:
-        return node.value if isinstance(node, cp.Constant) and sp.issparse(node.value) else self(node)
+        return node.value if is_a(node, cp.Constant) and is_a(node.value, _SPARSE) else self(node)
+
+    def varied(self, values: Mapping[int, Any]) -> "Evaluator":
+        """With other values for some variables, by id. What is known here and does not depend on them is kept."""
+        other = Evaluator(lambda leaf: values[leaf.id] if leaf.id in values else self(leaf))
+        changed: set[int] = set()
+        for key, (node, value) in self._values.items():  # arguments come before their atoms
+            if changed.isdisjoint(map(id, node.args)) and not (is_a(node, cp.Variable) and node.id in values):
+                other._values[key] = node, value
+            else:
+                changed.add(key)
+        return other
 
     def without_constants(self, node: Any, term: Callable[[Any], Array] | None = None) -> Array:
         """The value with additive constants left out, so that they cost no digits.
@@ -131,22 +152,24 @@ class Evaluator:
             return np.zeros(node.shape)
         if not is_linear(node):
             return (term or self)(node)
-        adds = isinstance(node, (cp.AddExpression, *STACKS))
+        adds = is_a(node, (cp.AddExpression, *STACKS))
         arguments = [
             self._argument(arg) if arg.is_constant() and not adds else self.without_constants(arg, term)
             for arg in node.args
         ]
+        if term is None and all(a is self._argument(arg) for a, arg in zip(arguments, node.args, strict=True)):
+            return self(node)
         return apply_atom(node, arguments)
 
     def magnitude(self, node: Any, leaf: Callable[[Any], Array]) -> Array:
         """The size of the terms that make up the value, were none to cancel. `leaf` sizes a variable's entries."""
-        if isinstance(node, cp.Variable):
+        if is_a(node, cp.Variable):
             return leaf(node)
         if node.is_constant():
             return np.abs(self(node))
-        if is_linear(node) or isinstance(node, (cp.abs, cp.maximum, cp.max, cp.norm1, cp.norm_inf, cp.Pnorm)):
+        if is_linear(node) or is_a(node, (cp.abs, cp.maximum, cp.max, cp.norm1, cp.norm_inf, cp.Pnorm)):
             return np.abs(apply_atom(node, [self.magnitude(arg, leaf) for arg in node.args]))
-        if isinstance(node, (cp.minimum, cp.min)):
+        if is_a(node, (cp.minimum, cp.min)):
             return np.abs(apply_atom(node, [-self.magnitude(arg, leaf) for arg in node.args]))
         return np.abs(self(node))
 

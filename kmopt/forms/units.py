@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import lapack
 from scipy.sparse.linalg import spsolve
 
 from kmopt.arrays import Array, Indices, run_starts, sums
@@ -113,12 +114,13 @@ class _Equations:
         ridge = 1e-7 * (np.eye(self.unknowns) if small else sp.eye_array(self.unknowns))
         for _ in range(_REWEIGHTINGS):
             weighted = matrix.T * weights
-            logs = (np.linalg.solve if small else spsolve)(weighted @ matrix + ridge, weighted @ target)
+            system = weighted @ matrix + ridge, weighted @ target
+            logs = lapack.dgesv(*system)[2] if small else spsolve(*system)
             misfit = np.abs(matrix @ logs - target)
             if (misfit[stated > _OBJECTIVE**2] <= _HARMLESS).all():
                 break
             weights = stated / np.where(stated > _OBJECTIVE**2, np.maximum(misfit / _HARMLESS, 1), 1)
-        return np.clip(logs, -400, 400)
+        return logs.clip(-400, 400)
 
 
 def natural_units(form: Form, rounding: float) -> Units:

@@ -15,7 +15,7 @@ from cvxpy.atoms.elementwise.elementwise import Elementwise
 
 from kmopt.arrays import EPS, Array, as_numbers
 from kmopt.errors import InputError
-from kmopt.forms.trees import constant_value, nodes, rewrite
+from kmopt.forms.trees import constant_value, is_a, nodes, rewrite
 from kmopt.functions.placeholders import Norm
 from kmopt.kernels.spectra import unit_scaled
 
@@ -43,22 +43,22 @@ def checked(root: Any, where: str, copies: list[tuple[Any, Any]]) -> Any:
 
 
 def _check_node(node: Any, where: str) -> None:
-    if isinstance(node, cp.Variable):
+    if is_a(node, cp.Variable):
         for attribute in _NOT_CONTINUOUS:
             if node.attributes[attribute]:
                 raise InputError(
                     f"The variable {node.name()} is {attribute}; kmopt certifies convex problems in real "
                     "variables, so relax or split it."
                 )
-    elif isinstance(node, cp.Constant):
+    elif is_a(node, cp.Constant):
         value = node.value.data if sp.issparse(node.value) else node.value
         as_numbers(value, f"An array in {where[0].lower()}{where[1:]}")
-    elif isinstance(node, cp.FiniteSet):
+    elif is_a(node, cp.FiniteSet):
         raise InputError(f"{where} allows a finite set, which is not convex; relax it to an interval.")
-    elif not isinstance(node, (Atom, cp.Parameter, cp.Constraint, cp.Minimize, cp.Maximize)):
+    elif not is_a(node, (Atom, cp.Parameter, cp.Constraint, cp.Minimize, cp.Maximize)):
         raise InputError(f"{where} holds a {type(node).__name__}; state it through variables and constraints.")
-    elif isinstance(node, (cp.AddExpression, cp.multiply, DivExpression, Elementwise, cp.Constraint)):
-        shapes = {(arg.args[0] if isinstance(arg, broadcast_to) else arg).shape for arg in node.args}
+    elif is_a(node, (cp.AddExpression, cp.multiply, DivExpression, Elementwise, cp.Constraint)):
+        shapes = {(arg.args[0] if is_a(arg, broadcast_to) else arg).shape for arg in node.args}
         for shape in shapes:
             if len(shape) == 1 and shape[0] > 1 and (shape[0], 1) in shapes:
                 n = shape[0]
@@ -72,11 +72,11 @@ def _safe_node(node: Any, done: dict[int, Any]) -> Any:
     def safe(arg: Any) -> Any:
         return rewrite(arg, lambda inner: _safe_node(inner, done), done)
 
-    if isinstance(node, cp.real) or (isinstance(node, cp.Power) and node.p.value == 1 and node.is_affine()):
+    if is_a(node, cp.real) or (is_a(node, cp.Power) and node.p.value == 1 and node.is_affine()):
         return safe(node.args[0])
-    if isinstance(node, special_index):  # cvxpy copies constants, but keeps the caller's index array
+    if is_a(node, special_index):  # cvxpy copies constants, but keeps the caller's index array
         return special_index(safe(node.args[0]), deepcopy(node.key))
-    if isinstance(node, cp.QuadForm) and isinstance(node.args[1], cp.Constant):
+    if is_a(node, cp.QuadForm) and is_a(node.args[1], cp.Constant):
         # cvxpy's own test of positivity crashes on most Gram matrices.
         sign, _ = quadratic_root(constant_value(node.args[1]))
         return sign * cp.QuadForm(safe(node.args[0]), cp.psd_wrap(sign * node.args[1]))
@@ -105,7 +105,7 @@ def _why_not_convex(root: Any) -> str:
 
     for node in nodes(root.args):
         if not node.is_dcp() and all(arg.is_dcp() for arg in node.args):
-            if isinstance(node, DivExpression) and has_norm(node.args[0]) and not node.args[1].is_constant():
+            if is_a(node, DivExpression) and has_norm(node.args[0]) and not node.args[1].is_constant():
                 return "it divides a norm by a variable. Write ‖f‖²/d as cp.quad_over_lin(km.norm(f), d)."
             unsigned = [p.name() for p in node.parameters() if not (p.is_nonneg() or p.is_nonpos())]
             if unsigned and any(arg.is_constant() for arg in node.args):
@@ -114,7 +114,7 @@ def _why_not_convex(root: Any) -> str:
                 f"the curvature of {brief(node)} is unknown. Add convex terms with nonnegative weights only, "
                 "and write ‖f‖ as km.norm(f)."
             )
-    if isinstance(root, cp.Constraint):
+    if is_a(root, cp.Constraint):
         return f"in {brief(root)}, use convex <= concave, or an equality of affine sides."
     curvature = root.args[0].curvature.lower()
     return f"it is {curvature}. Minimise a convex expression or maximise a concave one, and check each sign."

@@ -108,7 +108,9 @@ def fraction(value: Any, name: str, *, one: bool = False) -> Any:
 def hyperparameter(value: Any, name: str, *, zero: bool = False) -> Any:
     """A named parameter, or the caller's own."""
     if not isinstance(value, cp.Expression):
-        return cp.Parameter(nonneg=True, name=name, value=as_scalar(value, name, zero=zero))
+        parameter = cp.Parameter(nonneg=True, name=name)
+        parameter.save_value(as_scalar(value, name, zero=zero))  # cvxpy's own check of a value is slow
+        return parameter
     if value.size != 1 or not value.is_constant():
         raise InputError(
             f"{name} must be a number or a scalar cp.Parameter; state the criterion yourself to vary it."

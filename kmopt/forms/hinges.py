@@ -1,0 +1,45 @@
+"""Recognising the atoms that are ramps as they stand, so that in an objective they need no slack."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from kmopt.arrays import Array
+from kmopt.forms.trees import constant_value, is_a
+from kmopt.functions.placeholders import Norm
+
+
+@dataclass(frozen=True)
+class Hinge:
+    """floor + Σ max(0, sign · argument − knot) over the `signs`. The ramps are said to come from `source`."""
+
+    source: Any
+    argument: Any
+    signs: tuple[float, ...]
+    knot: Array | float = 0.0
+    floor: Array | float = 0.0
+
+
+def as_hinge(node: Any) -> Hinge | None:
+    """For |r| and ‖r‖₁ entry by entry, for max(r, c), and for the tube max(|r| − ε, c)."""
+    if _is_absolute(node) or is_a(node, cp.norm1):
+        return Hinge(node, node.args[0], (1.0, -1.0))
+    if not is_a(node, cp.maximum) or len(node.args) != 2:
+        return None
+    inner, other = node.args[::-1] if node.args[0].is_constant() else node.args
+    if not other.is_constant() or inner.shape != node.shape:
+        return None
+    floor, parts = constant_value(other), inner.args if is_a(inner, cp.AddExpression) else [inner]
+    absolute, *others = (part for part in parts if not part.is_constant())
+    if not others and _is_absolute(absolute) and absolute.shape == node.shape:
+        width = floor - sum(constant_value(part) for part in parts if part is not absolute)
+        # The two sides of a tube of negative width would count twice in the middle.
+        if np.min(width) >= 0:
+            return Hinge(absolute, absolute.args[0], (1.0, -1.0), width, floor)
+    return Hinge(node, inner, (1.0,), floor, floor)
+
+
+def _is_absolute(node: Any) -> bool:
+    return is_a(node, cp.abs) and not is_a(node.args[0], Norm)
