@@ -68,15 +68,10 @@ class _Guess:
         self._E = self._free / (rows.softness + 1e-30)
         self._fixed = snapped(rows, _multipliers(program, state), pieces)
         self._solve = systems.factor(self._E[:count], self._E[count:])
-        self.state = state
-        self._move(self._fixed[:count], self._fixed[:count] - state.alpha, state.u)
+        self._move(program.moved(state, self._fixed[:count], state.u))
 
-    def _move(self, alpha: Array, change: Array, u: Array) -> None:
-        program, rows, count, curvature = self._program, self._program.all_rows, len(alpha), self._program.curvature
-        # On a matrix a whole product is cheap, and forgets the rounding of any larger multipliers before these.
-        state = State(
-            alpha, u, curvature.at(alpha) if isinstance(curvature, Dense) else self.state.w + curvature.lift(change)
-        )
+    def _move(self, state: State) -> None:
+        program, rows, count = self._program, self._program.all_rows, len(state.alpha)
         self.state, self._errors = state, np.concatenate([program.s(state), state.u]) - rows.centre
         wanted = sloped_errors(rows, np.concatenate([state.alpha, np.zeros(len(state.u))]), self._pieces)
         defect = (wanted - self._errors) * self._free
@@ -90,7 +85,10 @@ class _Guess:
 
     def correct(self) -> None:
         (d_alpha, du), state = self._solve(self._defect, self._imbalance), self.state
-        self._move(state.alpha + d_alpha, d_alpha, state.u + du)
+        alpha, curvature = state.alpha + d_alpha, self._program.curvature
+        # On a matrix a whole product is cheap, and forgets the rounding of any larger multipliers before these.
+        w = curvature.at(alpha) if isinstance(curvature, Dense) else state.w + curvature.lift(d_alpha)
+        self._move(State(alpha, state.u + du, w))
 
     def refine(self, watch: Watch) -> bool:
         """Correct for as long as that helps, and say whether only rounding is left."""
