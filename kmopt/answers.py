@@ -19,6 +19,7 @@ from kmopt.solution import Answer, Solution
 
 # In balanced units, the size below which a solver's entry may stand for an exact zero.
 _NEGLIGIBLE = 1e-8
+_SATURATED = 0.5
 # What becomes of a solver's claim that there is no optimum, when kmopt cannot prove it.
 _UNPROVED = {
     cp.INFEASIBLE: cp.INFEASIBLE_INACCURATE,
@@ -51,7 +52,13 @@ class Candidate:
     """Whether its functions are on a factor's pivots only for speed, and should show the multipliers' α."""
 
     def beats(self, other: "Candidate | None") -> bool:
-        return other is None or self.judgement.error < other.judgement.error
+        if other is None:
+            return True
+        ours, theirs = self.judgement, other.judgement
+        # Against a bound near 0 every feasible point has a relative gap near 1, however good it is.
+        if ours.bracketed and theirs.bracketed and min(ours.gap, theirs.gap) > _SATURATED:
+            return ours.absolute_gap < theirs.absolute_gap
+        return ours.error < theirs.error
 
     @property
     def start(self) -> Iterate:
@@ -67,7 +74,7 @@ def best_reading(reduction: Reduction, iterate: Iterate, tol: float, nearby: boo
     readings = _readings(reduction, iterate, tol, nearby)
     best = next(readings)
     while best.judgement.error > tol / 100 and (other := next(readings, None)) is not None:
-        if other.judgement.error < best.judgement.error / (10 if best.judgement.ok else 1):
+        if other.judgement.error < best.judgement.error / 10 if best.judgement.ok else other.beats(best):
             best = other
     return best
 
@@ -103,10 +110,12 @@ def _readings(reduction: Reduction, iterate: Iterate, tol: float, nearby: bool) 
     # A bound near the trivial one, or none at all, may stand for exactly that.
     gain = multipliers.bound.value - reduction.form.constant
     if gain < np.sqrt(_NEGLIGIBLE) * balanced.units.objective:
-        zero = iterate.alpha * _prices_of_bounds(balanced.form, scaled.alpha)
-        trivial = Multipliers.of(reduction, zero)
-        yield judged(replace(cleaned, alpha=zero), False, trivial)
-        yield judged(replace(iterate, alpha=zero), False, trivial)
+        prices = _prices_of_bounds(balanced.form, scaled.alpha)
+        # A bound that does not bind has no price either.
+        for kept in [prices, np.zeros_like(prices)] if prices.any() else [prices]:
+            trivial = Multipliers.of(reduction, zero := iterate.alpha * kept)
+            yield judged(replace(cleaned, alpha=zero), False, trivial)
+            yield judged(replace(iterate, alpha=zero), False, trivial)
 
 
 def _prices_of_bounds(form: Form, alpha: Array) -> Mask:

@@ -169,6 +169,28 @@ def test_repeated_sites_smoothed(lam):
     assert solution.predict([-1, 0.5, 7]) == pytest.approx([-2, 1, 14], abs=1e-6)
 
 
+def slack_bound(seed, loss):
+    """A bound of ten times the interpolant's squared norm, so the optimum is 0."""
+    rng, kernel = np.random.default_rng(seed), Gaussian(0.3)
+    X, y, f = rng.random((15, 4)), rng.normal(size=15), km.Function(kernel)
+    return km.Problem(cp.Minimize(loss(f(X) - y)), [km.sqnorm(f) <= 10 * y @ np.linalg.solve(kernel(X), y)]), X, y
+
+
+@pytest.mark.parametrize("loss", [cp.sum_squares, cp.norm1])
+@pytest.mark.parametrize("seed", range(3))
+def test_norm_bound_that_does_not_bind(seed, loss):
+    problem, X, y = slack_bound(seed, loss)
+    solution = problem.solve()
+    assert (solution.status, problem.constraints[0].dual_value) == ("optimal", 0)
+    assert solution.predict(X) == pytest.approx(y, abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_of_points_that_all_fail_against_a_bound_of_zero_the_lowest_comes_back(seed):
+    problem, X, y = slack_bound(seed, cp.norm_inf)
+    assert quietly(problem.solve).predict(X) == pytest.approx(y, abs=1e-8)
+
+
 def test_indefinite_matrix():
     with pytest.raises(ValueError, match=r"eigenvalue -1\b.*Expansion.*clip"):
         km.Function(Precomputed([[1, 2], [2, 1]]))
