@@ -152,8 +152,8 @@ class Derivation:
                 sides.append(legend.symbol(P, layout.P.shape, layout.P.copy).T @ _stacked(prices) == 0)
         for j in ordinary:
             if (block := defined.get(j)) is not None:
-                rest = _vector(self._price(j, without=block), block.size)
-                block.alpha = _negated(rest) if block.matrices[0].data[0] > 0 else rest
+                rest = _sum(self._price(j, without=block))
+                block.alpha = _vector([_negated(rest) if block.matrices[0].data[0] > 0 else rest], block.size)
             elif terms := self._price(j):
                 if self.printer(terms[0]).negative:
                     terms = [_negated(term) for term in terms]

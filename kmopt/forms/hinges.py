@@ -5,6 +5,9 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.unary_operators import NegExpression
 
 from kmopt.arrays import Array
 from kmopt.forms.trees import constant_value, is_a
@@ -20,6 +23,15 @@ class Hinge:
     signs: tuple[float, ...]
     knot: Array | float = 0.0
     floor: Array | float = 0.0
+
+
+@dataclass(frozen=True)
+class VariableTube:
+    """floor + max(|r| − width, 0), for the `absolute` value |r|. The width is nonnegative, or else a scalar."""
+
+    absolute: Any
+    width: Any
+    floor: Any
 
 
 def as_hinge(node: Any) -> Hinge | None:
@@ -39,6 +51,30 @@ def as_hinge(node: Any) -> Hinge | None:
         if np.min(width) >= 0:
             return Hinge(absolute, absolute.args[0], (1.0, -1.0), width, floor)
     return Hinge(node, inner, (1.0,), floor, floor)
+
+
+def as_variable_tube(node: Any) -> VariableTube | None:
+    """For max(|r| + a, b), where a and b are affine and not both constant, as in ν-SVR."""
+    if not is_a(node, cp.maximum) or len(node.args) != 2:
+        return None
+    inner, floor = node.args[::-1] if node.args[0].is_affine() else node.args
+    parts = inner.args if is_a(inner, cp.AddExpression) else [inner]
+    curved, shifts = ([part for part in parts if part.is_affine() == affine] for affine in (False, True))
+    if len(curved) != 1 or not _is_absolute(curved[0]) or curved[0].shape != node.shape:
+        return None
+    if not floor.is_affine() or all(part.is_constant() for part in [floor, *shifts]):
+        return None
+    width = _unspread(floor)
+    for shift in shifts:
+        width = width - _unspread(shift)
+    return VariableTube(curved[0], width, floor) if width.size == 1 or width.is_nonneg() else None
+
+
+def _unspread(node: Any) -> Any:
+    """A term before cvxpy broadcast it."""
+    if is_a(node, NegExpression):
+        return -_unspread(node.args[0])
+    return _unspread(node.args[0]) if is_a(node, (Promote, broadcast_to)) and node.args[0].size == 1 else node
 
 
 def _is_absolute(node: Any) -> bool:

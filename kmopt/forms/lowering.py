@@ -21,7 +21,7 @@ from kmopt.errors import InputError
 from kmopt.forms.affine import Affine, apply_linear, apply_matrix_product, groups
 from kmopt.forms.cones import Cones, QuadraticCones
 from kmopt.forms.foreign import ConicRows, Foreign, conic_rows
-from kmopt.forms.hinges import Hinge, as_hinge
+from kmopt.forms.hinges import Hinge, VariableTube, as_hinge, as_variable_tube
 from kmopt.forms.row_matrix import RowMatrix
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers, Ramps, System
@@ -94,6 +94,7 @@ class Lowering:
         self._cones: list[Cones] = []
         self._tails: list[tuple[Any, Affine, int]] = []
         self._lowered: dict[tuple[int, bool], Affine] = {}
+        self._made: list[VariableTube] = []
 
         leaves = [*statement.evaluations, *statement.norms, *statement.variables]
         self.columns = {leaf.id: self._new_columns(leaf, leaf.shape) for leaf in leaves}
@@ -218,6 +219,8 @@ class Lowering:
     def _lower_nonlinear(self, node: Any, in_objective: bool) -> Affine:
         if is_a(node, cp.abs) and is_a(node.args[0], Norm):
             return self._lower(node.args[0])
+        if in_objective and (tube := as_variable_tube(node)):
+            return self._lower_variable_tube(node, tube)
         if in_objective and (hinge := as_hinge(node)):
             return self._lower_hinge(node, hinge)
         if is_a(node, (cp.maximum, cp.minimum)):
@@ -244,12 +247,23 @@ class Lowering:
         self.foreign.append(Foreign(node, inputs, bound))
         return bound
 
-    def _lower_hinge(self, node: Any, hinge: Hinge) -> Affine:
+    def _lower_variable_tube(self, node: Any, tube: VariableTube) -> Affine:
+        """max(|r| − w, 0) is the least of max(r − v, 0) + max(−r − v, 0) + v − w over v ≥ max(w, 0)."""
+        # Kept, since what has been lowered is known by its id.
+        self._made.append(tube)
+        width = self._lower(tube.width)
+        clipped = width if tube.width.is_nonneg() else self._lower(cp.pos(tube.width))
+        rest = self._lower(tube.floor) if clipped is width else self._lower(tube.floor) + (clipped - width)
+        # A constant inside an atom is not one of the objective's stated constants, so it goes in as a floor.
+        hinge = Hinge(tube.absolute, tube.absolute.args[0], (1.0, -1.0), floor=rest.offset)
+        return self._lower_hinge(node, hinge, clipped) + Affine(rest.matrix, np.zeros_like(rest.offset))
+
+    def _lower_hinge(self, node: Any, hinge: Hinge, width: Affine | None = None) -> Affine:
         """The ramps' slopes are the cost of the columns, which is known once the whole objective is lowered."""
         argument = self._lower(hinge.argument)
         columns = self._new_columns(None, argument.offset.shape)
         for sign in hinge.signs:
-            value = argument.times(sign)
+            value = argument.times(sign) if width is None else argument.times(sign) - width
             self._add_ramps(hinge.source, Affine(value.matrix, np.asarray(value.offset - hinge.knot)))
         self._hinges.append((hinge, columns, self._ramps[-len(hinge.signs) :]))
         each = Affine.columns(columns)

@@ -1,9 +1,11 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from sklearn.svm import NuSVR
 
 import kmopt as km
 from kmopt.forms.reduction import Reduction
+from tests.support import plain_value, quietly, sample
 
 DATA = np.random.default_rng(0).normal(size=(6, 2))
 WIDTHS = np.linspace(0, 1, 6)[:, None] * [1, 2]
@@ -63,3 +65,47 @@ def test_a_sweep_takes_a_width_through_zero():
     narrow, none, negative = (solution.value for solution in problem.sweep(width, [0.2, 0.0, -0.5]))
     assert narrow < none
     assert negative == pytest.approx(none + 0.5 * len(x))
+
+
+TUBES = {
+    "plain": lambda r, t: cp.pos(cp.abs(r) - t),
+    "width first": lambda r, t: cp.maximum(0, -t + cp.abs(r)),
+    "as a floor": lambda r, t: cp.maximum(cp.abs(r), t) - t,
+    "shifted": lambda r, t: cp.maximum(cp.abs(r) + 0.3 - t / 2, t / 2 - 1) - t / 2,
+    "by entry": lambda r, t: cp.pos(cp.abs(r) - t - WIDTHS),
+    "wider by entry": lambda r, t: cp.pos(cp.abs(r) - t * (1 + WIDTHS)),
+}
+
+
+@pytest.mark.parametrize("name", TUBES)
+@pytest.mark.parametrize("nonneg", [False, True])
+@pytest.mark.parametrize("wanted", [-2.0, 0.0, 0.7])
+def test_a_tube_of_variable_width_has_plain_cvxpys_value(name, nonneg, wanted):
+    t = cp.Variable(nonneg=nonneg)
+    stated = cp.Minimize(objective(lambda r: TUBES[name](r, t)) + 20 * cp.square(t - wanted))
+    problem = km.Problem(stated)
+    solution, expected = problem.solve(), plain_value(cp.Problem(stated))
+    found = (solution.value, solution.certificate.dual_value, plain_value(problem.dual()))
+    assert found == pytest.approx([expected] * 3, rel=1e-6)
+
+
+def nu_svr(X, y, nu, C=3.0, **sign):
+    f, t = km.Function(km.kernels.Gaussian(0.3), degree=0), cp.Variable(**sign)
+    loss = nu * len(y) * t + cp.sum(km.epsilon_insensitive(f(X) - y, t))
+    return km.Problem(cp.Minimize(km.sqnorm(f) / 2 + C * loss))
+
+
+@pytest.mark.parametrize("nonneg", [False, True])
+@pytest.mark.parametrize(("n", "nu", "C"), [(40, 0.3, 3.0), (37, 1.0, 0.1), (1_200, 0.5, 3.0)])
+def test_nu_svr_is_native_and_matches_libsvm(n, nu, C, nonneg):
+    X, y = sample(n=n, features=2)
+    problem, peer = nu_svr(X, y, nu, C, nonneg=nonneg), NuSVR(nu=nu, C=C, gamma=1 / 0.3, tol=1e-9).fit(X, y)
+    solution = problem.solve()
+    assert (solution.status, solution.solver) == ("optimal", "NATIVE")
+    assert solution.predict(X) == pytest.approx(peer.predict(X), abs=1e-3)
+    assert km.check(problem, coef=solution.coef).ok
+    assert not km.check(problem, coef=0.9 * solution.coef).ok
+
+
+def test_a_width_that_pays_to_fall_for_ever_is_unbounded():
+    assert quietly(nu_svr(*sample(), nu=1.2).solve).status == "unbounded"
