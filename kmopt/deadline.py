@@ -14,3 +14,7 @@ class Deadline:
     @property
     def passed(self) -> bool:
         return self._end is not None and time.perf_counter() >= self._end
+
+    def expire(self) -> None:
+        """For when the next step cannot fit in the time that is left."""
+        self._end = time.perf_counter()

@@ -9,7 +9,7 @@ from kmopt.answers import Candidate, Source, best_reading, solution_from, soluti
 from kmopt.approximate import approximate_reading
 from kmopt.deadline import Deadline
 from kmopt.diagnosis import diagnose
-from kmopt.forms.form import Iterate
+from kmopt.forms.form import Form, Iterate
 from kmopt.forms.reduction import Reduction
 from kmopt.forms.scaling import Balanced
 from kmopt.functions.gram import SMALL
@@ -30,6 +30,8 @@ _ROUGH = 1e-3
 _TIGHTEST = 1e-7
 # Beyond this many functionals a general solver would take hours, and is no fallback.
 _MOST_FOR_GENERAL = 6_000
+# Dense entries that cvxpy and a general solver set up in a second, during which no time limit can stop them.
+_SETUP_RATE = 5e5
 
 
 def solve(reduction: Reduction, session: Session, settings: Settings) -> Solution:
@@ -71,17 +73,31 @@ def _attempts(
     reduction: Reduction, session: Session, settings: Settings, deadline: Deadline
 ) -> Iterator[tuple[Source, Run, Candidate | None]]:
     start, tol = warm_iterate(reduction, session, settings.warm_start), settings.tol
-    compiled = 0
+    compiled, answered = 0, False
     for request in _requests(reduction, settings):
         if request.backend.name == NATIVE:
             for guess in [start, None] if start is not None else [None]:
                 run, candidate = _native_attempt(reduction, guess, settings, deadline)
+                answered |= candidate is not None
                 yield Source(NATIVE, request.form, run.status), run, candidate
             continue
+        if (
+            answered
+            and (remaining := deadline.remaining) is not None
+            and remaining < _setup_seconds(reduction.form)
+        ):
+            deadline.expire()
+            return
         # Units frozen for a sweep may be why the first attempts failed, so the last ones get their own.
         models, compiled = session if compiled < 2 else Session(), compiled + 1
         run = models.run(reduction.balanced, request, deadline)
         yield Source(request.backend.name, request.form, run.status), run, _finished(reduction, run, tol, deadline)
+
+
+def _setup_seconds(form: Form) -> float:
+    grams = [c.gram for c in form.components]
+    factors = sum(g.L.size if len(g) <= SMALL else len(g) * min(g.likely_rank, len(g)) for g in grams)
+    return (factors + form.design.full.size) / _SETUP_RATE
 
 
 def _native_attempt(

@@ -12,6 +12,7 @@ from sklearn.linear_model import LassoLars
 from sklearn.svm import SVC
 
 import kmopt as km
+from kmopt.forms.form import Iterate
 from kmopt.kernels import Cubic, Gaussian, Laplacian, ThinPlate
 from kmopt.native.watch import Watch
 from tests.support import hints, plain_value, quietly, sample
@@ -162,6 +163,17 @@ def test_a_time_limit_returns_the_best_point_with_its_gap(monkeypatch, n, C):
         stopped = quietly(problem.solve, time_limit=100)
     assert stopped.status == "user_limit"
     assert stopped.certificate.dual_value < problem.solve().value < stopped.value
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(1e-3, ("user_limit", "NATIVE")), (1e9, ("optimal", "CLARABEL"))])
+def test_a_fallback_starts_only_if_its_setup_fits_the_time_limit(monkeypatch, rate, expected):
+    def gives_up(balanced, *_):
+        return Iterate.zero(balanced.original), cp.OPTIMAL_INACCURATE
+
+    monkeypatch.setattr("kmopt.native.engine.solve", gives_up)
+    monkeypatch.setattr("kmopt.routes._SETUP_RATE", rate)
+    solution = quietly(F.svr(*sample(), Gaussian(1.0), C=1, epsilon=0.1).solve, time_limit=1_000)
+    assert (solution.status, solution.solver) == expected
 
 
 def test_ctrl_c_leaves_the_problem_usable(monkeypatch):
