@@ -93,8 +93,11 @@ def leading_entries(matrix: RowMatrix, value_columns: int) -> Array:
 
 @lru_cache(maxsize=1)
 def _random_weights(count: int) -> Array:
-    """Small problems share one list, since seeding a generator would show in their time."""
-    return np.random.default_rng(0).uniform(1, 2, count)
+    """They rise, so that rows in the order of their columns are already sorted.
+
+    Small problems share one list, since seeding a generator would show in their time.
+    """
+    return np.random.default_rng(0).uniform(1, 2, count).cumsum()
 
 
 def _candidates(directions: RowMatrix, rises: Mask, ramps: Ramps, families: Indices) -> tuple[Indices, Indices]:

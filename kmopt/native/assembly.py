@@ -54,6 +54,10 @@ def prepare_grams(form: Form, storage: Storage, watch: Watch) -> None:
         _ = gram.factor if thin else gram.matrix if storage is Storage.MATRIX else None
 
 
+def _multiple_of_identity(B: Sparse) -> float | None:
+    return float(B.data[0]) if B.nnz and is_diagonal(B) and (B.data == B.data[0]).all() else None
+
+
 def _rows_of(B: Sparse, L: Array, weight: float) -> Array:
     """weight · B L, in the order of L if B only scales it."""
     if is_diagonal(B):
@@ -120,8 +124,10 @@ class Assembly:
             require_memory(
                 2 * count * sum(self._L(m).shape[1] for m, _, _ in weighted), "A factor on the rows of X"
             )
-            G = [_rows_of(self.maps[m], self._L(m), np.sqrt(weight)) for m, _, weight in weighted]
             q = [np.sqrt(weight) * matmul(c.cost, self._L(m)) for m, c, weight in weighted]
+            if len(weighted) == 1 and (multiple := _multiple_of_identity(self.maps[m := weighted[0][0]])):
+                return Factored(self._L(m), q[0], np.sqrt(weighted[0][2]) * multiple)
+            G = [_rows_of(self.maps[m], self._L(m), np.sqrt(weight)) for m, _, weight in weighted]
             return Factored(
                 G[0] if len(G) == 1 else np.hstack([np.zeros((count, 0)), *G]), np.concatenate([np.zeros(0), *q])
             )
@@ -133,8 +139,8 @@ class Assembly:
         if self.storage is Storage.MATRIX and len(self.form.components) == 1:
             (_, component, weight), B = weighted[0], self.maps[0]
             K = component.gram.matrix
-            if component.gram.kernel.null_degree is None and is_diagonal(B) and (B.data == B.data[0]).all():
-                return Dense(K, h, weight * B.data[0] ** 2)
+            if component.gram.kernel.null_degree is None and (multiple := _multiple_of_identity(B)):
+                return Dense(K, h, weight * multiple**2)
         if not layered:
             require_memory(3 * count**2, f"The Gram matrix on the {count:,} rows from X")
             products = (

@@ -25,17 +25,16 @@ def coarsened(program: Program, caps: Array) -> Program:
         return program
     loss = _UNSEEN * program.scale / length(caps)
     if isinstance(curvature, Factored):
-        tails = np.einsum("ij,ij->j", curvature.G, curvature.G)[::-1].cumsum()
+        tails = curvature.scale**2 * np.einsum("ij,ij->j", curvature.L, curvature.L)[::-1].cumsum()
         if (rank := max(int(np.count_nonzero(tails > loss * len(rows))), 1)) < 0.8 * len(tails):
-            return replace(
-                program, curvature=Factored(np.asfortranarray(curvature.G[:, :rank]), curvature.q[:rank])
-            )
+            leading = replace(curvature, L=np.asfortranarray(curvature.L[:, :rank]), q=curvature.q[:rank])
+            return replace(program, curvature=leading)
     elif isinstance(curvature, Dense):
         # Samples show a high rank at a fraction of the cost.
         for step in (4, 2, 1):
             L = factor_within(curvature.K[::step, ::step], 10 * loss / curvature.weight)
             if not 0 < L.shape[1] <= min(_MOST_RANK * len(rows), 0.95 * len(L)):
                 return program
-        factored = Factored(np.sqrt(curvature.weight) * L, np.zeros(L.shape[1]))
+        factored = Factored(L, np.zeros(L.shape[1]), np.sqrt(curvature.weight))
         return replace(program, curvature=factored, rows=replace(rows, centre=rows.centre + curvature.h))
     return program

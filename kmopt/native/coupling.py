@@ -16,7 +16,7 @@ class Coupling:
     def __init__(self, program: Program) -> None:
         self.program, rows, curvature = program, program.rows, program.curvature
         plain = (rows.softness > 0) & (rows.width == 0) & np.isinf(rows.lower) & np.isinf(rows.upper)
-        plain &= isinstance(curvature, Factored) and not curvature.G.size
+        plain &= isinstance(curvature, Factored) and not curvature.L.size
         self.folded, self.rows = np.flatnonzero(plain), np.flatnonzero(~plain)
         self.A = program.A[self.rows] if plain.any() else program.A
         self.size = len(self.rows) + len(program.cost)

@@ -66,30 +66,39 @@ class Curvature(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Factored(Curvature):
-    """H = G Gᵀ, w = Gᵀα − q and z = G w."""
+    """H = G Gᵀ, w = Gᵀα − q and z = G w. G = scale · L, so that L can be a Gram's own factor, which may be huge."""
 
-    G: Array
+    L: Array
     q: Array
+    scale: float = 1.0
+
+    @property
+    def rank(self) -> int:
+        return self.L.shape[1]
+
+    def rows_of_G(self, chosen: Indices) -> Array:
+        rows = self.L[chosen]
+        return np.multiply(rows, self.scale, out=rows)
 
     @cached_property
     def diagonal(self) -> Array:
-        return np.einsum("ij,ij->i", self.G, self.G)
+        return self.scale**2 * np.einsum("ij,ij->i", self.L, self.L)
 
     @property
     def origin(self) -> Array:
         return -self.q
 
     def lift(self, change: Array) -> Array:
-        return matmul(change, self.G)
+        return self.scale * matmul(change, self.L)
 
     def image(self, w: Array) -> Array:
-        return matmul(self.G, w)
+        return matmul(self.L, self.scale * w)
 
     def rows(self, chosen: Indices) -> Array:
-        return matmul(self.G[chosen], self.G.T)
+        return matmul(self.scale * self.rows_of_G(chosen), self.L.T)
 
     def restricted(self, chosen: Indices, alpha: Array, w: Array) -> tuple["Factored", Array]:
-        G = self.G[chosen]
+        G = self.rows_of_G(chosen)
         return Factored(G, matmul(alpha[chosen], G) - w), w
 
     def noise(self, alpha: Array, w: Array) -> Array:

@@ -13,13 +13,17 @@ import numpy as np
 from kmopt.arrays import Array, ratio
 from kmopt.blas import matmul
 from kmopt.forms.rows import Rows
+from kmopt.native.curvature import Factored
 from kmopt.native.newton_systems import NewtonSystems, Solve
+from kmopt.native.polylines import nearest_pieces
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 
 _STEPS = 80
 # Relative gaps: at which the pieces are worth guessing, and at which the active-set finish has few turns left.
 _CLOSE, _ACCURACY = 2e-3, 1e-7
+# The gap to go on to while the pieces are in doubt, as in a working set whose rows are all close to their kinks.
+_FINEST, _FEW_TURNS = 1e-13, 20
 _SIDES = np.array([1.0, -1.0])[:, None, None]
 _DIVERGENT = 1e13
 
@@ -95,8 +99,7 @@ def interior_point(
     `shortcut` is tried once, when the optimum is close.
     """
     method = _InteriorPoint(program, watch)
-    best, least, status = (method.state, method.beta), np.inf, cp.OPTIMAL_INACCURATE
-    idle = 0
+    best, least, accurate, idle = (method.state, method.beta), np.inf, None, 0
     for _ in range(_STEPS):
         gap, residual = method.measure()
         if not quiet:
@@ -110,8 +113,12 @@ def interior_point(
                 return Outcome(found, program.beta(found.alpha), cp.OPTIMAL)
             shortcut = None
         if max(gap, residual) <= _ACCURACY:
-            return Outcome(method.state, method.beta, cp.OPTIMAL)
-        if verdict := method.diverged():
+            accurate = Outcome(method.state, method.beta, cp.OPTIMAL)
+            if gap <= _FINEST or not method.in_doubt():
+                break
+        elif accurate:
+            break
+        elif verdict := method.diverged():
             return Outcome(*best, verdict)
         if not watch.step():
             return Outcome(*best, cp.USER_LIMIT)
@@ -121,7 +128,7 @@ def interior_point(
             method.step()
         except FloatingPointError:
             break
-    return Outcome(*best, method.diverged(1e-6) or status)
+    return accurate or Outcome(*best, method.diverged(1e-6) or cp.OPTIMAL_INACCURATE)
 
 
 class _InteriorPoint:
@@ -159,6 +166,15 @@ class _InteriorPoint:
         self.absolute_residual += float(np.abs(self.imbalance).sum() * (np.abs(state.u).max(initial=0) + 1))
         scale = abs(value) + 1e-6 * self._first[0] * self._first[1] * (abs(value) < barrier.gap < 1e-9)
         return float(ratio(barrier.gap, scale)), float(ratio(self.absolute_residual, scale))
+
+    def in_doubt(self) -> bool:
+        """Whether many more rows seem to be on a kink than the rank can hold there."""
+        curvature, rows, count = self.program.curvature, self.program.rows, self.count
+        if not isinstance(curvature, Factored):
+            return False
+        pieces = nearest_pieces(rows, self.state.alpha, self.slope[:count] - rows.softness * self.state.alpha)
+        kinked = int(np.count_nonzero((pieces % 2 == 1) & (rows.softness == 0)))
+        return kinked > curvature.rank + len(self.state.u) + _FEW_TURNS
 
     def diverged(self, fraction: float = 1.0) -> str | None:
         """Multipliers that grow without limit show infeasibility, and variables that do an unbounded objective."""

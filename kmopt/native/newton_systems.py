@@ -33,7 +33,7 @@ class NewtonSystems:
         self.program, self.watch = program, watch
         curvature, (count, columns) = program.curvature, program.A.shape
         self._low_rank = isinstance(curvature, Factored) and (
-            curvature.G.shape[1] + columns < count or not curvature.G.size
+            curvature.rank + columns < count or not curvature.L.size
         )
         self._typical = curvature.largest or 1.0
         # Tiny entries would become subnormal numbers in single precision, on which processors crawl.
@@ -47,7 +47,7 @@ class NewtonSystems:
     def factor(self, E: Array, F: Array) -> Solve:
         curvature, F = self.program.curvature, np.minimum(F, _FIRMEST)
         if isinstance(curvature, Factored) and self._low_rank:
-            return self._normal_equations(curvature.G, E, F)
+            return self._normal_equations(curvature, E, F)
         if isinstance(curvature, OnDemand):
             return self._iterative(curvature, E, F)
         return self._dense(E, F)
@@ -107,8 +107,8 @@ class NewtonSystems:
 
         return solve
 
-    def _normal_equations(self, G: Array, E: Array, F: Array) -> Solve:
-        A, rank = self.program.A, G.shape[1]
+    def _normal_equations(self, curvature: Factored, E: Array, F: Array) -> Solve:
+        A, L, rank = self.program.A, curvature.L, curvature.rank
         E = np.minimum(E, 1e10 / self._typical)
         root, size = np.sqrt(E), rank + A.shape[1]
         normal = np.zeros((size, size), order="F")
@@ -116,16 +116,16 @@ class NewtonSystems:
         step = max(500_000 // max(size, 1), 4 * size, 1)
         for start in range(0, len(E), step):
             band = slice(start, start + step)
-            scaled = np.empty((len(root[band]), size), order="F" if rank and G.flags.f_contiguous else "C")
-            np.multiply(G[band], root[band, None], out=scaled[:, :rank])
+            scaled = np.empty((len(root[band]), size), order="F" if rank and L.flags.f_contiguous else "C")
+            np.multiply(L[band], curvature.scale * root[band, None], out=scaled[:, :rank])
             np.multiply(A[band], root[band, None], out=scaled[:, rank:])
             normal += lower_square(scaled)
         inverse = inverse_of(lambda: normal.copy(order="F"), np.concatenate([np.ones(rank), F]))
 
         def solve(r: Array, t: Array) -> tuple[Array, Array]:
             weighted = _by_row(E, r)
-            x = inverse(np.concatenate([matmul(G.T, weighted), matmul(A.T, weighted) - t]))
-            return _by_row(E, r - matmul(G, x[:rank]) - matmul(A, x[rank:])), x[rank:]
+            x = inverse(np.concatenate([curvature.scale * matmul(L.T, weighted), matmul(A.T, weighted) - t]))
+            return _by_row(E, r - curvature.image(x[:rank]) - matmul(A, x[rank:])), x[rank:]
 
         return solve
 
@@ -143,7 +143,8 @@ class NewtonSystems:
             ]
         )
         left_out = np.maximum(curvature.diagonal - np.einsum("ij,ij->i", G, G), 0)
-        rough, firmness = self._normal_equations(G, E / (1 + E * left_out), F), ratio(E > 0, E)
+        rough = self._normal_equations(Factored(G, np.zeros(G.shape[1])), E / (1 + E * left_out), F)
+        firmness = ratio(E > 0, E)
 
         def preconditioned(x: Array) -> Array:
             if not self.watch.step():

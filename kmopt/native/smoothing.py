@@ -50,7 +50,7 @@ def by_smoothing(program: Program, watch: Watch) -> State | None:
 def _smoothed_guess(program: Program, caps: Array, watch: Watch) -> State | None:
     curvature = program.curvature
     assert isinstance(curvature, Factored)
-    rows, A, G, rank = program.rows, program.A, curvature.G, curvature.G.shape[1]
+    rows, A, rank = program.rows, program.A, curvature.rank
     x, error, band = np.zeros(rank + A.shape[1]), -rows.centre, 2 * program.scale
     patience = _PATIENCE
     ridge = np.concatenate([np.ones(rank), np.zeros(A.shape[1])])
@@ -60,16 +60,17 @@ def _smoothed_guess(program: Program, caps: Array, watch: Watch) -> State | None
         stiffness = 1 / np.maximum(rows.softness, band / caps)
         alpha = _multipliers(rows, error, stiffness)
         curved = np.flatnonzero((rows.lower < alpha) & (alpha < rows.upper) & (np.abs(error) >= rows.width))
-        gradient = ridge * x + np.concatenate([curvature.q - matmul(alpha, G), program.beta(alpha)])
+        gradient = ridge * x + np.concatenate([curvature.q - curvature.lift(alpha), program.beta(alpha)])
         # While the band is wide, a sample of it shows the curvature well enough.
         every = len(curved) // (20 * len(x)) + 1
         sample = curved[::every]
-        hessian = lower_square(np.hstack([G[sample], A[sample]]) * np.sqrt(every * stiffness[sample])[:, None])
+        features = np.hstack([curvature.rows_of_G(sample), A[sample]])
+        hessian = lower_square(features * np.sqrt(every * stiffness[sample])[:, None])
         np.fill_diagonal(hessian, hessian.diagonal() * (1 + 1e-12) + ridge + 1e-9 * stiffness.mean())
         _, step, failed = lapack.dposv(hessian, -gradient, lower=True)
         if failed:
             return None
-        move = matmul(G, step[:rank]) + matmul(A, step[rank:])
+        move = curvature.image(step[:rank]) + matmul(A, step[rank:])
         start = gradient @ step
         constant, bend = start + matmul(alpha, move), step @ (ridge * step)
         # The slope along the step rises, so false position finds a length at which it is nearly 0.

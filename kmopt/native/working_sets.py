@@ -46,9 +46,8 @@ def solve_small(program: Program, state: State, s: Array, watch: Watch, beta: Ar
     wrong = np.count_nonzero(scores > np.where(free, 30 * ROUGH * program.scale, 0))
     if isinstance(program.curvature, Factored):
         # No more rows than its rank can stay on a kink.
-        wrong += (
-            max(np.count_nonzero(free & (rows.softness == 0)) - program.curvature.G.shape[1] - len(state.u), 0) * 4
-        )
+        kinked = int(np.count_nonzero(free & (rows.softness == 0)))
+        wrong += max(kinked - program.curvature.rank - len(state.u), 0) * 4
     turns = 30 + _TURNS_PER_ROW * size
     if wrong < turns / 2 and (found := by_active_set(program, state, s, watch, 2 * turns, beta)).exact:
         return found
@@ -72,7 +71,7 @@ def settle(
     rows, s = program.rows, program.s(state) if s is None else s
     alpha = snapped(rows, state.alpha, nearest_pieces(rows, state.alpha, s - rows.centre))
     free, curvature = is_free(rows, alpha), program.curvature
-    rank = curvature.G.shape[1] if isinstance(curvature, Factored) else len(rows)
+    rank = curvature.rank if isinstance(curvature, Factored) else len(rows)
     soft = np.count_nonzero(free & (rows.softness > 0))
     # The active-set method has an unknown for each free row, and a loss with squares can have very many.
     if soft > _WHOLE and (rank or np.isfinite(rows.lower[free]).any() or np.isfinite(rows.upper[free]).any()):

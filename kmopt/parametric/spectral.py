@@ -83,7 +83,7 @@ class SpectralPath(Path):
         curvature, rows, root = self._program.curvature, self._rows, self._root
         columns = self._A[:, self._soft] * np.sqrt(self._program.own.softness[self._soft])
         if isinstance(curvature, Factored):
-            G = np.hstack([curvature.G[rows] * root[:, None], columns])
+            G = np.hstack([curvature.rows_of_G(rows) * root[:, None], columns])
             U, values, _ = svd(G - matmul(Q, matmul(Q.T, G)), full_matrices=False)
             kept = values > 8 * EPS * np.linalg.norm(G)
             return values[kept] ** 2, U[:, kept]

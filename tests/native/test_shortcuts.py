@@ -66,7 +66,7 @@ def test_a_coarse_program_has_a_lower_rank_and_nearly_the_same_rows(factored):
     def errors(program):
         return program.s(State(alpha, np.zeros(1), program.curvature.at(alpha))) - program.rows.centre
 
-    assert coarse.curvature.G.shape[1] < 0.7 * L.shape[1]
+    assert coarse.curvature.rank < 0.7 * L.shape[1]
     np.testing.assert_allclose(errors(coarse), errors(program), atol=2e-3)
     assert coarsened(program, np.full(600, np.inf)) is program
 
@@ -97,3 +97,30 @@ def test_the_huge_multipliers_of_a_search_leave_no_rounding_in_its_answer():
     state = solve_program(program, None, Watch())[0]
     assert state.exact
     np.testing.assert_allclose(K @ state.alpha + state.u, y, atol=1e-10)
+
+
+def test_a_scaled_factor_solves_as_its_product_does():
+    random = np.random.default_rng(3)
+    X = random.random((1200, 1))
+    L, y = Gaussian(0.05).factor(X), np.sin(6 * X[:, 0]) + 0.2 * random.normal(size=1200)
+    q = random.normal(size=L.shape[1])
+    for rows in (slice(300), slice(None)):
+        programs = [svr_program(c, y[rows], 1.0) for c in (Factored(L[rows], q, -3.0), Factored(-3 * L[rows], q))]
+        scaled, plain = (program.s(solve_program(program, None, Watch())[0]) for program in programs)
+        np.testing.assert_allclose(scaled, plain, atol=1e-9)
+
+
+def test_rows_that_all_lie_near_their_kinks_take_few_turns():
+    """So it is in a working set of a long curve, where the other rows make the value large."""
+    random = np.random.default_rng(4)
+    L = Gaussian(0.05).factor(random.random((400, 1)))[:, :8]
+    rows, free = Rows.of(5 + 1e-5 * random.normal(size=400), 0, 0, -1, 1), Rows.of(0.0, lower=0.0, upper=0.0)
+    program, watch = (
+        Program(Factored(L, L.sum(axis=0) / 4), np.ones((400, 1)), np.full(1, 100.0), rows, free),
+        Watch(),
+    )
+    state = solve_program(program, None, watch)[0]
+    errors = program.s(state) - rows.centre
+    assert state.exact
+    np.testing.assert_allclose(np.abs(errors), -errors * state.alpha, atol=1e-10)
+    assert watch.steps < 80
