@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from kmopt.arrays import EPS, Array, marked, ratio
@@ -16,7 +18,8 @@ from kmopt.certify.shares import Shares
 from kmopt.forms.form import Role
 from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
-from kmopt.forms.trees import additive_constant
+from kmopt.forms.trees import Evaluator, additive_constant, is_a
+from kmopt.functions.placeholders import Norm
 
 # Terms that cancel to less than this fraction of their size leave too few digits to set the scale.
 _CANCELLATION = 1e-7
@@ -38,6 +41,22 @@ class Multipliers:
     @classmethod
     def of(cls, reduction: Reduction, alpha: Array, nearby: bool = False) -> "Multipliers":
         return cls(alpha, lower_bound(reduction.balanced, alpha), nearby)
+
+
+def _scale(reduction: Reduction, evaluate: Evaluator, primal: float, dual: float) -> float:
+    """The size of the two values, which lack their constants. Where constants cancel terms, what is left counts."""
+    objective, constant = reduction.statement.objective, reduction.lowering.stated_constant
+    size, outer = max(abs(primal), abs(dual)), additive_constant(objective)
+    # As in Σ (max(|r|, ε) − ε).
+    left = max(abs(primal + constant - outer), abs(dual + constant - outer))
+    if outer:
+        # As in t − 10⁶, where the constant is only the variable's origin.
+        def variable(term: Any) -> Array:
+            return evaluate(term) if is_a(term, cp.Variable) and not is_a(term, Norm) else np.zeros(term.shape)
+
+        linear = evaluate.without_constants(objective, variable).item()
+        left = min(left, max(abs(primal - linear), abs(dual - linear)) + abs(linear + constant))
+    return min(size, max(left, _CANCELLATION * size))
 
 
 class Judgement:
@@ -70,10 +89,7 @@ class Judgement:
         # The optimum lies between the bound and the value with its violations paid for.
         excess = primal - self.dual
         apart = max(abs(excess), abs(excess + penalty), penalty)
-        # Constants inside the terms can cancel them, as in Σ (max(|r|, ε) − ε); the smaller scale counts.
-        inner = reduction.lowering.stated_constant - additive_constant(statement.objective)
-        size = max(abs(primal), abs(self.dual))
-        self.scale = min(size, max(abs(primal + inner), abs(self.dual + inner), _CANCELLATION * size))
+        self.scale = _scale(reduction, evaluate, primal, self.dual)
         needed = math.isfinite(primal) and not apart <= _NEEDS_NO_ALLOWANCE * tol * self.scale
         self.allowance = allowance(reduction, evaluate, *self._rows) if needed else 0.0
         self.absolute_gap = max(apart - self.allowance, 0) + self.uncertainty

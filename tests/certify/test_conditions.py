@@ -149,6 +149,26 @@ def test_constants_inside_a_loss_do_not_inflate_the_scale():
     assert not km.check(problem, coef=1.01 * problem.solve().coef)
 
 
+@pytest.mark.parametrize("origin", [0, 1e5, 1e7])
+def test_a_variables_origin_does_not_inflate_the_scale(origin):
+    shifted = cp.Variable(name="t") - origin
+    problem = km.Problem(cp.Minimize(cp.square(shifted - 1) + shifted))
+    assert km.check(problem, values={"t": origin + 0.5})
+    assert not km.check(problem, values={"t": origin + 0.6})
+
+
+def test_subtracting_the_optimum_leaves_the_gap_as_it_was():
+    f = km.Function(KERNEL)
+    objective = km.sqnorm(f) + cp.sum_squares(f(X) - Y)
+    solution = km.Problem(cp.Minimize(objective)).solve()
+    plain, lowered = (
+        km.check(km.Problem(cp.Minimize(objective - constant)), coef=1.01 * solution.coef).gap
+        for constant in (0, solution.value)
+    )
+    assert lowered == pytest.approx(plain)
+    assert plain > 0
+
+
 def test_huge_coefficients_that_cancel_prove_nothing():
     x = np.linspace(0, 1, 50)
     problem = smoothing_spline(x, np.sin(6 * x), KERNEL, lam=1)
