@@ -46,14 +46,9 @@ def median_logs(labels: Indices, values: Array) -> tuple[Indices, Array]:
     labels, values = labels[useful], np.abs(values[useful])
     if not len(labels):
         return labels, values
-    if len(labels) > _SAMPLED:
-        # Many values of one label need only a sample for their median.
-        kept = (
-            np.bincount(labels)[labels] < _SAMPLED / 2
-            if labels.max() < len(labels)
-            else np.ones(len(labels), dtype=bool)
-        )
-        kept[:: len(labels) // _SAMPLED] = True
+    if len(labels) > _SAMPLED and labels.max() < len(labels):
+        # Many values of one label need only a sample for their median. A stride would miss labels that take turns.
+        kept = np.random.default_rng(0).random(len(labels)) * np.bincount(labels)[labels] < _SAMPLED
         labels, values = labels[kept], values[kept]
     order = np.lexsort((values, labels))
     starts = run_starts(labels[order])
