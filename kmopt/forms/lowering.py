@@ -95,6 +95,7 @@ class Lowering:
         self._tails: list[tuple[Any, Affine, int]] = []
         self._lowered: dict[tuple[int, bool], Affine] = {}
         self._made: list[VariableTube] = []
+        self._clipped: list[Affine] = []
 
         leaves = [*statement.evaluations, *statement.norms, *statement.variables]
         self.columns = {leaf.id: self._new_columns(leaf, leaf.shape) for leaf in leaves}
@@ -139,6 +140,9 @@ class Lowering:
             plain[self.columns[leaf.id]] = False
         for product in self.products:
             plain[np.r_[product.columns, product.argument.indices]] = False
+        # Such a width's cost is a difference. Were it taken for a slack, the form would change with that sign.
+        for width in self._clipped:
+            plain[width.matrix.indices] = False
         self.system = System(
             cost * alive, float(matmul(cost, floors)), ramps, conic, tuple(self._cones), alive, plain
         )
@@ -253,7 +257,10 @@ class Lowering:
         self._made.append(tube)
         width = self._lower(tube.width)
         clipped = width if tube.width.is_nonneg() else self._lower(cp.pos(tube.width))
-        rest = self._lower(tube.floor) if clipped is width else self._lower(tube.floor) + (clipped - width)
+        rest = self._lower(tube.floor)
+        if clipped is not width:
+            rest = rest + (clipped - width)
+            self._clipped.append(width)
         # A constant inside an atom is not one of the objective's stated constants, so it goes in as a floor.
         hinge = Hinge(tube.absolute, tube.absolute.args[0], (1.0, -1.0), floor=rest.offset)
         return self._lower_hinge(node, hinge, clipped) + Affine(rest.matrix, np.zeros_like(rest.offset))

@@ -109,3 +109,22 @@ def test_nu_svr_is_native_and_matches_libsvm(n, nu, C, nonneg):
 
 def test_a_width_that_pays_to_fall_for_ever_is_unbounded():
     assert quietly(nu_svr(*sample(), nu=1.2).solve).status == "unbounded"
+
+
+def test_the_path_of_a_free_width_ends_where_the_optimum_does():
+    problem = nu_svr(*sample(), nu := cp.Parameter(nonneg=True, value=0.4))
+    with pytest.warns(km.NotCertifiedWarning, match="short of 2"):
+        path = problem.path(nu, 0.1, 2)
+    assert (path.lower, path.upper) == pytest.approx((0.1, 1))
+
+
+@pytest.mark.parametrize("start", [0.4, 1.4])
+def test_the_path_of_a_bounded_width_passes_the_price_at_which_it_would_fall(start):
+    (X, y), nu = sample(), cp.Parameter(nonneg=True, value=start)
+    f, t = km.Function(km.kernels.Gaussian(0.3), degree=0), cp.Variable()
+    loss = nu * len(y) * t + cp.sum(cp.pos(cp.abs(f(X) - y) - t))
+    problem = km.Problem(cp.Minimize(km.sqnorm(f) / 2 + loss), [t >= -0.3, t <= 0.2])
+    path = problem.path(nu, 0.1, 2)
+    assert (path.lower, path.upper) == pytest.approx((0.1, 2))
+    for nu.value in (0.5, 1.7):
+        assert path(nu.value).value == pytest.approx(problem.solve("CLARABEL").value, rel=1e-6)
