@@ -34,8 +34,11 @@ class Bound:
     reason: str = ""
 
 
-def lower_bound(balanced: Balanced, alpha: Array) -> Bound:
-    """Repair α, which like the result is in the original form's units, and evaluate the dual there."""
+def lower_bound(balanced: Balanced, alpha: Array, sharply: bool = False) -> Bound:
+    """Repair α, which like the result is in the original form's units, and evaluate the dual there.
+
+    `sharply` is as in `Gram.length`.
+    """
     form, units = balanced.form, balanced.units
     count = len(form.rows)
     dual, start = _dual_set(form, alpha * units.rows / units.objective)
@@ -55,7 +58,7 @@ def lower_bound(balanced: Balanced, alpha: Array) -> Bound:
     conjugates = np.zeros((len(form.components), 2))
     for m in form.with_role(Role.SQUARED, Role.SHARED, Role.BOUNDED):
         component = form.components[m]
-        length = component.gram.length(component.pull(feasible))
+        length = component.gram.length(component.pull(feasible), sharply)
         if component.role is not Role.BOUNDED:
             conjugates[m] = component.gain * np.square([length.value, length.upper]) / 2
         elif length.upper > feasible[component.bound_row] * (1 + _NORM_ROUNDING):

@@ -1,7 +1,7 @@
 """The certificate of a point: its stated value and feasibility, held against a proven bound."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -59,6 +59,20 @@ def _scale(reduction: Reduction, evaluate: Evaluator, primal: float, dual: float
     return min(size, max(left, _CANCELLATION * size))
 
 
+def _sharp_enough(
+    reduction: Reduction, multipliers: Multipliers, evaluate: Evaluator, primal: float, tol: float
+) -> Multipliers:
+    """A bound through a thin factor is quick but loose. It is redone where that looseness decides the verdict."""
+    bound = multipliers.bound
+    if not any(component.gram.thin for component in reduction.form.components):
+        return multipliers
+    apart = abs(primal - bound.value)
+    if not apart < tol * _scale(reduction, evaluate, primal, bound.value) < apart + 2 * bound.uncertainty:
+        return multipliers
+    sharper = lower_bound(reduction.balanced, bound.alpha, sharply=True)
+    return replace(multipliers, bound=sharper) if np.isfinite(sharper.value) else multipliers
+
+
 class Judgement:
     """The verdict on a point. The conditions that only explain it are worked out on demand.
 
@@ -67,17 +81,18 @@ class Judgement:
 
     @np.errstate(all="ignore")
     def __init__(self, reduction: Reduction, point: Point, multipliers: Multipliers, tol: float) -> None:
-        self.reduction, self.point, self.multipliers, self.tol = reduction, point, multipliers, tol
-        statement, bound = reduction.statement, multipliers.bound
+        self.reduction, self.point, self.tol, statement = reduction, point, tol, reduction.statement
         lengths = statement.lengths(point.functions)
         evaluate = point.evaluator({key: length.value for key, length in lengths.items()})
         self.value = float(evaluate(statement.objective).item())
+        primal = float(evaluate.without_constants(statement.objective).item())
+        self.multipliers = _sharp_enough(reduction, multipliers, evaluate, primal, tol)
+        bound = self.multipliers.bound
         cautious = evaluate.varied({key: length.upper for key, length in lengths.items()})
         self.duals = reduction.lowering.constraint_multipliers(reduction.multipliers(bound.alpha))
         self.feasibility = feasibility(reduction, point, cautious, self.duals, tol)
         self._rows = reduction.row_values(evaluate)
 
-        primal = float(evaluate.without_constants(statement.objective).item())
         self.uncertainty = abs(cautious.without_constants(statement.objective).item() - primal)
         self.uncertainty += bound.uncertainty + _side_condition_error(reduction, point, bound.alpha)
         self.dual, penalty = bound.value, self.feasibility.penalty

@@ -260,12 +260,16 @@ class Gram:
         weak = self.factor.rank < self.freedom or self.factor.smallest_pivot < _TRUSTED_PIVOT
         return weak and not self.finite_dimensional
 
-    def length(self, coef: Array) -> Length:
-        """‖Σ coef_i k_i‖, for coefficients that may be huge and cancel."""
+    def length(self, coef: Array, sharply: bool = False) -> Length:
+        """‖Σ coef_i k_i‖, for coefficients that may be huge and cancel.
+
+        A factor's bound lets all its errors add up. `sharply` takes K's own entries, if that is affordable.
+        """
         if not coef.any():
             return Length(0.0, 0.0)
-        found = self._length(self.project(coef))
-        if found.upper <= found.value * (1 + 1e-10) or self._stand_in(coef) is not None:
+        factor = None if sharply and np.count_nonzero(coef) <= _MOST_EXACT else self._stand_in(coef)
+        found = self._length(self.project(coef), factor)
+        if found.upper <= found.value * (1 + 1e-10) or factor is not None:
             return found
         # Opposite coefficients on a repeated site cancel exactly, before they can add to the error.
         support, merged = np.flatnonzero(coef), np.zeros(len(coef))
@@ -273,19 +277,19 @@ class Gram:
         if sites.max() + 1 == len(sites):
             return found
         merged[support] = (np.bincount(sites, coef[support]) / np.bincount(sites))[sites]
-        return self._length(self.project(merged))
+        return self._length(self.project(merged), None)
 
-    def _length(self, coef: Array) -> Length:
+    def _length(self, coef: Array, factor: Factor | None) -> Length:
         terms = np.abs(coef) * self.sizes
         if (self.stored or "factor" in vars(self)) and self.finite_dimensional:
             value = length(matmul(coef, self.L))
             return Length(value, value + 4 * EPS * terms.sum() / np.sqrt(self.factor.smallest_pivot))
-        if (factor := self._stand_in(coef)) is not None and factor.residuals is not None:
+        if factor is not None and factor.residuals is not None:
             return length_within(factor, coef)
         support = np.flatnonzero(coef)
         if self._bounding and len(support) > _MOST_EXACT:
             return Length(upper := length_within(self._bounding[0], coef).upper, upper)
-        if self.stored or len(support) > len(self) / 8:
+        if self.stored or (self.thin is None and len(support) > len(self) / 8):
             square = matmul(coef, self.times(coef))
         else:
             used, part = self.functionals.take(support), coef[support]

@@ -48,6 +48,17 @@ def test_svr(n, features, C, words):
     assert problem.solve().iterations < solution.iterations
 
 
+def test_many_huge_multipliers_certify_on_a_kernel_of_low_rank():
+    (X, y), C = sample(n=1500, features=2), 1e6
+    solution = F.svr(X, y, Gaussian(1.0), C=C, epsilon=0.1).solve("NATIVE")
+    assert solution.status == "optimal"
+    points, alpha = X.astype(np.longdouble), solution.coef.astype(np.longdouble)
+    K = np.exp(-np.square(points[:, None] - points).sum(axis=2))
+    dual = float(y @ alpha - 0.1 * np.abs(alpha).sum() - alpha @ K @ alpha / 2)
+    assert np.abs(alpha).max() <= C * (1 + 1e-12)
+    assert abs(1 - dual / solution.value) <= solution.certificate.gap <= 1e-6
+
+
 def test_a_typed_svr_takes_the_named_ones_route():
     X, y = sample(n=1200, features=8)
     f = km.Function(Gaussian(1.0), degree=0)
