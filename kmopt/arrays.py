@@ -117,6 +117,14 @@ def sums(labels: Indices, values: Array, count: int) -> Array:
     return np.bincount(labels, values, count).astype(float, copy=False)  # of no values, it would be integers
 
 
+def row_labels(table: Array) -> Indices:
+    """A label for each row, from 0 up, that equal rows share. It is several times quicker than `np.unique`."""
+    order = np.lexsort(table.T[::-1])
+    table, labels = table[order], np.zeros(len(table), dtype=np.intp)
+    labels[order[1:]] = np.cumsum((table[1:] != table[:-1]).any(axis=1))
+    return labels
+
+
 def run_starts(first: NDArray[Any], second: NDArray[Any] | None = None) -> Indices:
     """Where each run of equal keys, or of equal pairs of keys, begins."""
     begins = np.ones(len(first), dtype=bool)

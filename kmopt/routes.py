@@ -14,7 +14,7 @@ from kmopt.forms.reduction import Reduction
 from kmopt.forms.scaling import Balanced
 from kmopt.functions.gram import SMALL
 from kmopt.native import engine
-from kmopt.native.assembly import Storage
+from kmopt.native.storage import Storage
 from kmopt.native.watch import Watch
 from kmopt.nearby import for_nearby_data
 from kmopt.settings import Settings
@@ -112,7 +112,7 @@ def _native_attempt(
     if not candidate or not grams or candidate.iterate.w is not None or deadline.passed:
         return run, candidate
     enough = tol / 100 if max(map(len, grams)) <= SMALL else settings.aim or tol
-    if candidate.judgement.error <= enough or not all(g.stored or g.likely_rank <= len(g) / 4 for g in grams):
+    if candidate.judgement.error <= enough or not all(g.stored or g.sampled_rank <= len(g) / 4 for g in grams):
         return run, candidate
     again = run_native(reduction.balanced, run.iterate if run.status == cp.OPTIMAL else None, watch, Storage.FACTOR)
     other = again.iterate and best_reading(reduction, again.iterate, tol)

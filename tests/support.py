@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 import kmopt as km
 
@@ -128,3 +129,11 @@ def failing(certificate):
 
 def hints(certificate):
     return " ".join(certificate.hints)
+
+
+def svr_gap(solution, X, y, bandwidth, C):
+    K, alpha = np.exp(-cdist(X, X, "sqeuclidean") / bandwidth), solution.coef
+    assert np.abs(alpha).max() <= C * (1 + 1e-12)
+    assert abs(alpha.sum()) < 1e-9 * C
+    primal = alpha @ K @ alpha / 2 + C * np.maximum(np.abs(solution.predict(X) - y) - 0.1, 0).sum()
+    return abs(1 - (y @ alpha - 0.1 * np.abs(alpha).sum() - alpha @ K @ alpha / 2) / primal)

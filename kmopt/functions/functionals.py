@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kmopt.arrays import Array, Indices, frozen
+from kmopt.arrays import Array, Indices, frozen, row_labels
 from kmopt.errors import InputError
 from kmopt.kernels.base import Kernel
 from kmopt.kernels.operators import INTEGRAL, Operator
@@ -61,10 +61,7 @@ class Functionals:
         """A label for each row, from 0 up, shared by the rows that are the same functional."""
         if is_records(self.points):
             return np.unique(np.array(identities(self.points), dtype=object), return_inverse=True)[1]
-        order = np.lexsort(self._table.T[::-1])
-        table, labels = self._table[order], np.zeros(len(self), dtype=np.intp)
-        labels[order[1:]] = np.cumsum((table[1:] != table[:-1]).any(axis=1))
-        return labels
+        return row_labels(self._table)
 
     @property
     def of_one(self) -> Array:

@@ -1,6 +1,6 @@
 """The Gram matrix of a set of functionals: its factor, and norms with their rounding error."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,7 +23,7 @@ from kmopt.kernels.tiles import submatrix
 _TRUSTED_PIVOT = 1e-10
 # A Gram matrix up to this order is always stored. A larger one shows its rank on a sample of this size.
 SMALL = 500
-_NOT_WORTH_KEEPING, _MOST_EXACT = 250, 30_000
+_NOT_WORTH_KEEPING, _MOST_EXACT, _LARGEST_SAMPLE = 250, 30_000, 4_000
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,8 @@ class Gram:
     def stored(self) -> bool:
         return len(self) <= SMALL or "matrix" in vars(self)
 
-    @cached_property
-    def _sample(self) -> Indices:
-        return np.sort(np.random.default_rng(0).choice(len(self), SMALL, replace=False))
+    def _sample(self, size: int) -> Indices:
+        return np.sort(np.random.default_rng(0).choice(len(self), size, replace=False))
 
     @cached_property
     def _own_diagonal(self) -> Array:
@@ -95,7 +94,7 @@ class Gram:
         units, points = self.functionals.units, self.functionals.points
         # Such a kernel grows with distance, so the outermost points show each row's largest entry.
         far = (
-            np.r_[self._sample[::16], points.argmin(axis=0), points.argmax(axis=0)]
+            np.r_[self._sample(SMALL)[::16], points.argmin(axis=0), points.argmax(axis=0)]
             if len(self) > SMALL
             else np.arange(len(self))
         )
@@ -197,22 +196,51 @@ class Gram:
 
     @cached_property
     def likely_rank(self) -> float:
-        """A large matrix's numerical rank, if a sample shows it to be low; otherwise infinity."""
-        if self._dimension <= len(self) / 4:
-            return self._dimension
-        # Most matrices of low rank show it on half the sample, at an eighth of the cost.
-        for rows in (self._sample[::2], self._sample):
+        """A large matrix's numerical rank on a sample, if that is low; otherwise infinity."""
+        return self._dimension if self._dimension <= len(self) / 4 else self._rank_on(self._sample(SMALL), (2, 1))
+
+    @cached_property
+    def sampled_rank(self) -> float:
+        """The same from up to a third of the rows. That costs little beside factoring K, but not beside descent."""
+        size = min(len(self) // 3, _LARGEST_SAMPLE)
+        if size <= SMALL or self._dimension <= len(self) / 4:
+            return self.likely_rank
+        return self._rank_on(self._sample(size), [step for step in (4, 2, 1) if size > step * SMALL])
+
+    def _rank_on(self, sample: Indices, steps: Sequence[int]) -> float:
+        """Most matrices of low rank show it on a part of the sample, and half the rows cost an eighth."""
+        for step in steps:
+            rows = sample[::step]
             factor = pivoted_cholesky(self.block(rows, rows), self.sizes[rows])
             if factor.rank < 0.8 * len(rows):
                 return factor.rank
-            if factor.smallest_pivot > 1e-5:
+            # At this rate of decay the whole sample's pivots would stay far above rounding.
+            if factor.smallest_pivot**step > 1e-10:
                 break
         return np.inf
 
+    def has_rank_within(self, most: int) -> bool:
+        """A sample understates the rank of rows that cluster or have long tails, so this factors until it knows."""
+        if "factor" not in vars(self) and most > max(self._ranks_exceeded):
+            if (factor := self._factor_by_columns(most + 1)).rank <= most:
+                vars(self)["factor"] = factor
+            else:
+                self._ranks_exceeded.append(most)
+        return "factor" in vars(self) and self.factor.rank <= most
+
+    @cached_property
+    def _ranks_exceeded(self) -> list[int]:
+        return [-1]
+
+    def _factor_by_columns(self, most: int) -> Factor:
+        return cholesky_by_columns(
+            self.block, self.diagonal, self.sizes, int(min(most, len(self), self._dimension))
+        )
+
     @cached_property
     def factor(self) -> Factor:
-        if len(self) > SMALL and self.likely_rank <= len(self) / 4:
-            return cholesky_by_columns(self.block, self.diagonal, self.sizes, int(min(len(self), self._dimension)))
+        if len(self) > SMALL and (self.likely_rank <= len(self) / 4 or self.sampled_rank <= len(self) / 4):
+            return self._factor_by_columns(len(self))
         factor = pivoted_cholesky(self.project(self.project(self.matrix).T), self.sizes)
         return factor.truncated(int(min(factor.rank, self._dimension, self.freedom)))
 

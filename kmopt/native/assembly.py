@@ -1,57 +1,23 @@
 """From a separable form at given kernel weights to a program, and back to an iterate."""
 
 from dataclasses import dataclass, replace
-from enum import Enum
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kmopt.arrays import Array, Indices, all_but, require_memory
+from kmopt.arrays import Array, Indices, all_but, require_memory, row_labels
 from kmopt.blas import matmul
 from kmopt.forms.form import Component, Form, Iterate, Role
 from kmopt.forms.rows import Rows
-from kmopt.forms.sparse import Sparse, is_diagonal, row_counts, with_entries
-from kmopt.functions.gram import SMALL
+from kmopt.forms.sparse import Sparse, entry_rows, is_diagonal, row_counts, with_entries
 from kmopt.kernels.cholesky import Factor
 from kmopt.native.curvature import Curvature, Dense, Factored, OnDemand, Term
 from kmopt.native.program import Program, State
-from kmopt.native.watch import Watch
+from kmopt.native.storage import Storage
 
-_MOST_STORED = 3_000
 _MOST_LAYERS = 3
-
-
-class Storage(Enum):
-    FACTOR = "a pivoted Cholesky factor of the Gram matrix"
-    MATRIX = "the dense Gram matrix"
-    ON_DEMAND = "blocks of the Gram matrix, computed on demand"
-
-
-def storage_for(form: Form, watch: Watch) -> Storage:
-    count, grams = len(form.rows), [c.gram for c in form.components if c.role is not Role.FREE]
-    if count > SMALL or not grams:
-        affordable, rank = max(250, 2 * np.sqrt(count)), 0.0
-        for gram in grams:
-            rank += gram.likely_rank if len(gram) > SMALL else len(gram)
-            if rank > min(affordable, count / 3) or not watch.holds(2 * count * rank):
-                break
-        else:
-            return Storage.FACTOR
-    entries = max(len(gram) for gram in grams) ** 2 + 2 * count**2
-    return Storage.MATRIX if count <= _MOST_STORED and watch.holds(entries) else Storage.ON_DEMAND
-
-
-def prepare_grams(form: Form, storage: Storage, watch: Watch) -> None:
-    """Of several Gram matrices, factor those of low rank and store others while memory lasts."""
-    grams = list(dict.fromkeys(c.gram for c in form.components if c.role is not Role.FREE))
-    used = 3.0 * len(form.rows) ** 2 * (storage is Storage.MATRIX)
-    for gram in grams if storage is not Storage.FACTOR else []:
-        thin = len(grams) > 1 and not gram.stored and gram.likely_rank <= len(gram) / 8
-        used += 2 * len(gram) * gram.likely_rank if thin else len(gram) ** 2 * (storage is Storage.MATRIX)
-        if watch.deadline.passed or (len(grams) > 1 and not watch.holds(used)):
-            continue
-        _ = gram.factor if thin else gram.matrix if storage is Storage.MATRIX else None
+_FEWEST_TO_MERGE = 250
 
 
 def _multiple_of_identity(B: Sparse) -> float | None:
@@ -116,7 +82,22 @@ class Assembly:
         ]
 
     def program(self, shares: Array) -> Program:
-        return Program(self._curvature(self._weighted(shares)), *self._linear_part)
+        curvature = self._curvature(self._weighted(shares))
+        return Program(curvature, *self._linear_part, None if isinstance(curvature, Factored) else self._sites)
+
+    @cached_property
+    def _sites(self) -> Indices | None:
+        """A row on several functionals of one function counts as unlike any other."""
+        count, components = len(self.main), self.form.components
+        first = components[0].gram.functionals
+        if count < _FEWEST_TO_MERGE or first.sites.max(initial=-1) + 1 == len(first):
+            return None
+        labels = np.zeros(count, dtype=np.intp)
+        for B, component in zip(self.maps, components, strict=True):
+            keys, rows = np.zeros((count, 2)), entry_rows(B)
+            keys[rows] = np.column_stack([component.gram.functionals.sites[B.indices], B.data])
+            labels = row_labels(np.column_stack([labels, keys, np.where(row_counts(B) > 1, np.arange(count), -1)]))
+        return labels
 
     def _curvature(self, weighted: list[tuple[int, Component, float]]) -> Curvature:
         count = len(self.main)

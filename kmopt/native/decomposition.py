@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from kmopt.arrays import Array, Indices, Mask, marked
 from kmopt.blas import matmul
-from kmopt.native.polylines import is_free, violations
+from kmopt.native.polylines import ascents, is_free, violations
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
 from kmopt.native.working_sets import ROUGH, shuffled, top
@@ -17,9 +18,16 @@ def is_crowded(program: Program, state: State) -> bool:
     return bool(free > len(state.alpha) / (8 if free > 0.9 * np.count_nonzero(state.alpha) else 3))
 
 
-def decompose(program: Program, state: State, watch: Watch) -> State:
-    """Coordinate descent on blocks, for as long as it makes good progress."""
-    return _Decomposition(program, watch).run(program, state, ROUGH * program.scale)
+def has_large_support(program: Program, state: State) -> bool:
+    """Whether so many rows have or need a multiplier that working sets would take many large rounds."""
+    scores = violations(program.rows, state.alpha, program.s(state) - program.rows.centre)
+    return bool(np.mean((state.alpha != 0) | (scores > 0)) > 1 / 8)
+
+
+def decompose(program: Program, state: State, watch: Watch) -> tuple[State, bool]:
+    """Coordinate descent on blocks, for as long as it makes good progress; and whether it stalled."""
+    descent = _Decomposition(program, watch)
+    return descent.run(program, state, ROUGH * program.scale), descent.stalled
 
 
 class _Decomposition:
@@ -39,7 +47,8 @@ class _Decomposition:
     def run(self, program: Program, state: State, target: float) -> State:
         rows = program.rows
         while not self.stalled and self.watch.step():
-            scores = violations(rows, state.alpha, program.s(state) - rows.centre)
+            up, down = ascents(rows, state.alpha, program.s(state) - rows.centre)
+            scores = np.maximum(up, down)
             worst, free = float(scores.max()), is_free(rows, state.alpha)
             self.watch.report("decomposition", rows=len(rows), free=int(free.sum()), violation=worst)
             balanced = np.abs(self._penalty @ (program.beta(state.alpha) - self._beta)).max(initial=0) <= target
@@ -51,21 +60,25 @@ class _Decomposition:
                 small, part = program.restricted(kept, state)
                 state = program.extended(state, kept, self.run(small, part, max(target, worst / 30)))
                 continue
-            size = min(max(_BLOCK, 2 * int(free.sum())), 4 * _BLOCK, int(np.sqrt(self.watch.memory / 24)))
-            # The free rows keep the block's equalities easy to meet, and would otherwise be upset.
-            favoured = top(np.where(free, scores, -np.inf), size // 2)
-            # With few free rows the worst violations lie together and cannot balance one another, so any will do.
-            scores = shuffled(
-                np.where(scores > 0, 1, scores) if 0 < free.sum() < size / 8 else scores, self._random
-            )
-            scores[favoured[free[favoured]]] = np.inf
-            chosen = top(scores, size)
+            chosen = self._choose(up, down, free)
             small, part = program.restricted(chosen, state)
             state = program.extended(state, chosen, self._block(small, part, max(target / 2, worst / 10)))
             self.stalled |= int(free.sum()) > 3 * _BLOCK or (
                 program is self._program and is_crowded(program, state)
             )
         return state
+
+    def _choose(self, up: Array, down: Array, free: Mask) -> Indices:
+        """As many rows that would rise as fall, since a row among similar ones moves only against another."""
+        size = min(max(_BLOCK, 2 * int(free.sum())), 4 * _BLOCK, int(np.sqrt(self.watch.memory / 24)))
+        # The free rows keep the block's equalities easy to meet, and would otherwise be upset.
+        chosen = free & marked(len(free), top(np.where(free, np.maximum(up, down), -np.inf), size // 2))
+        share = (size - int(chosen.sum()) + 1) // 2
+        for slope in (up, down):
+            # With few free rows the worst violations lie together and cannot balance one another, so any will do.
+            scores = shuffled(np.where(slope > 0, 1, slope) if 0 < free.sum() < size / 8 else slope, self._random)
+            chosen[top(np.where(chosen, -np.inf, scores), share)] = True
+        return np.flatnonzero(chosen)
 
     def _block(self, program: Program, state: State, target: float) -> State:
         from kmopt.native.coordinates import descend

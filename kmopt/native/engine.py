@@ -9,11 +9,12 @@ from kmopt.arrays import EPS
 from kmopt.errors import InputError
 from kmopt.forms.form import Form, Iterate, Role
 from kmopt.forms.scaling import Balanced
-from kmopt.native.assembly import Assembly, Storage, prepare_grams, storage_for
+from kmopt.native.assembly import Assembly
 from kmopt.native.kernel_weights import Fit, best_shares
 from kmopt.native.logistic import solve_smooth
-from kmopt.native.methods import method_for
+from kmopt.native.methods import DENSE, STALLED, Method, method_for, solve_program
 from kmopt.native.reduced_gradient import by_reduced_gradient
+from kmopt.native.storage import Storage, has_thin_factors, prepare_grams, storage_for
 from kmopt.native.watch import Watch
 from kmopt.native.working_sets import settle
 
@@ -33,25 +34,41 @@ def suits(form: Form) -> bool:
     )
 
 
+def _method(assembly: Assembly) -> Method:
+    """That of a cold solve, or of each Newton step on logistic rows."""
+    form = assembly.form
+    rows, own = assembly.split(form.rows, len(form.cost))
+    models = replace(
+        rows, lower=np.where(rows.logistic, -np.inf, rows.lower), upper=np.where(rows.logistic, np.inf, rows.upper)
+    )
+    curved = bool(form.with_role(Role.SQUARED, Role.SHARED))
+    return method_for(models, own, bool(form.cost.any()), curved, assembly.storage is Storage.FACTOR)
+
+
+def _first_storage(form: Form, watch: Watch, from_factors: bool = False) -> Storage:
+    """Factors of moderate rank wait until descent has stalled, unless there is none or the start came from them."""
+    storage = storage_for(form, watch)
+    if storage is Storage.FACTOR or len(form.rows) <= DENSE:
+        return storage
+    descends = (
+        not (from_factors or form.rows.logistic.any()) and _method(Assembly(form, storage)) is Method.DECOMPOSITION
+    )
+    return Storage.FACTOR if not descends and has_thin_factors(form, watch) else storage
+
+
 def describe(form: Form, watch: Watch) -> str:
     """What a cold solve does, and why."""
-    assembly = Assembly(form, storage := storage_for(form, watch))
-    rows, own = assembly.split(form.rows, len(form.cost))
+    storage = _first_storage(form, watch)
     curved, steps = bool(form.with_role(Role.SQUARED, Role.SHARED)), []
     if form.with_role(Role.SHARED):
         steps.append("Newton steps on the kernel weights")
-    if rows.logistic.any():
+    if form.rows.logistic.any():
         steps.append("Newton steps on the logistic loss")
-        rows = replace(
-            rows,
-            lower=np.where(rows.logistic, -np.inf, rows.lower),
-            upper=np.where(rows.logistic, np.inf, rows.upper),
-        )
-    steps.append(method_for(rows, own, bool(form.cost.any()), curved, storage is Storage.FACTOR).value)
+    steps.append(_method(assembly := Assembly(form, storage)).value)
     reasons = {
         Storage.FACTOR: "whose numerical rank is low",
-        Storage.MATRIX: f"since {len(rows):,} rows make it small",
-        Storage.ON_DEMAND: f"since {len(rows):,} rows make it large and its rank is not low",
+        Storage.MATRIX: f"since {len(assembly.main):,} rows make it small",
+        Storage.ON_DEMAND: f"since {len(assembly.main):,} rows make it large and its rank is not low",
     }
     return ", each by ".join(steps) + (f". It uses {storage.value}, {reasons[storage]}" if curved else "")
 
@@ -64,16 +81,27 @@ def solve(
     if rank is not None and (not form.components or form.with_role(Role.FREE)):
         raise InputError("rank applies to functions whose norm is penalised; for an Expansion, use fewer centres.")
     factors = None if rank is None else tuple(c.gram.approximation(rank) for c in form.components)
-    assembly = Assembly(form, Storage.FACTOR if factors else storage or storage_for(form, watch), factors or None)
-    prepare_grams(form, assembly.storage, watch)
     guess = start and balanced.convert(start)
-    shares = (guess or Iterate.zero(form)).shares
+    if factors or storage is None:
+        storage = Storage.FACTOR if factors else _first_storage(form, watch, bool(guess and guess.w is not None))
     with np.errstate(all="ignore"):
-        program = assembly.program(shares)
-        state = assembly.state(program, guess) if guess else None
-        s = None if guess is None or guess.errors is None else program.rows.centre + guess.errors[assembly.main]
-        fit = Fit(assembly, shares, program, *solve_smooth(program, state, watch, s))
+        fit = _fit(Assembly(form, storage, factors or None), guess, watch)
+        if fit.status == STALLED:
+            fit = _fit(Assembly(form, Storage.FACTOR), guess, watch)
         return _completed(balanced, fit, watch)
+
+
+def _fit(assembly: Assembly, guess: Iterate | None, watch: Watch) -> Fit:
+    prepare_grams(form := assembly.form, assembly.storage, watch)
+    shares = (guess or Iterate.zero(form)).shares
+    program = assembly.program(shares)
+    state = assembly.state(program, guess) if guess else None
+    s = None if guess is None or guess.errors is None else program.rows.centre + guess.errors[assembly.main]
+    if program.all_rows.logistic.any():
+        return Fit(assembly, shares, program, *solve_smooth(program, state, watch))
+    return Fit(
+        assembly, shares, program, *solve_program(program, state, watch, s, lambda: has_thin_factors(form, watch))
+    )
 
 
 def finish(balanced: Balanced, guess: Iterate, watch: Watch) -> Iterate | None:

@@ -1,5 +1,6 @@
 """The methods that solve a program from cold, and which of them suits it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum
 
@@ -11,8 +12,9 @@ from kmopt.forms.rows import Rows
 from kmopt.native.active_set import by_active_set
 from kmopt.native.block_pivots import block_pivots
 from kmopt.native.column_sets import by_column_sets
+from kmopt.native.copies import Copies
 from kmopt.native.curvature import Factored
-from kmopt.native.decomposition import decompose, is_crowded
+from kmopt.native.decomposition import decompose, has_large_support, is_crowded
 from kmopt.native.program import Program, State
 from kmopt.native.search import search
 from kmopt.native.smoothing import by_smoothing
@@ -23,6 +25,7 @@ from kmopt.native.working_sets import settle
 DENSE = 1_000
 _MANY_ROWS = 3_000
 _FEW_COLUMNS, _MANY_COLUMNS = 50, 400
+STALLED = "stalled"
 
 
 class Method(Enum):
@@ -36,8 +39,8 @@ class Method(Enum):
         "active-set finish on the rows near a kink"
     )
     DECOMPOSITION = (
-        "coordinate descent on working sets, since there are many rows; then the active-set finish, or "
-        "splitting and the interior-point method if descent stalls"
+        "coordinate descent on working sets, since there are many rows; then the active-set finish, or if "
+        "descent stalls, a factor of moderate rank or else splitting and the interior-point method"
     )
 
 
@@ -67,15 +70,30 @@ def method_of(program: Program) -> Method:
     return method_for(program.rows, program.own, bool(program.cost.any()), curved, factored)
 
 
-def solve_program(program: Program, start: State | None, watch: Watch, s: Array | None = None) -> tuple[State, str]:
-    """The optimum or the best point reached, and a status of cvxpy's. `s` may improve on the start's own."""
+def solve_program(
+    program: Program,
+    start: State | None,
+    watch: Watch,
+    s: Array | None = None,
+    gives_way: Callable[[], bool] = lambda: False,
+) -> tuple[State, str]:
+    """The optimum or the best point reached, and a status of cvxpy's. `s` may improve on the start's own.
+
+    If descent stalls on a large support and then `gives_way`, the status is `STALLED`.
+    """
+    if copies := Copies.of(program):
+        guess, s = start and copies.gathered(start), None if s is None else s[copies.first]
+        state, status = solve_program(copies.merged(), guess, watch, s, gives_way)
+        return copies.spread(state), status
     method, state = method_of(program), start or program.zero()
     fits = isinstance(program.curvature, Factored) or watch.holds(3 * len(program.rows) ** 2)
     if method is Method.DIRECT:
         watch.report("direct solve", rows=len(program.rows))
         state = block_pivots(program.stored(state) if fits else program, state, watch)
     elif method is Method.DECOMPOSITION:
-        state = decompose(program, state, watch)
+        state, stalled = decompose(program, state, watch)
+        if stalled and not watch.deadline.passed and has_large_support(program, state) and gives_way():
+            return state, STALLED
         if not watch.deadline.passed and not (start is None and fits and is_crowded(program, state)):
             state = settle(program, state, watch)
     elif method is Method.COLUMN_SETS:

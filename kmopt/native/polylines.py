@@ -80,12 +80,17 @@ def sloped_errors(rows: Rows, alpha: Array, pieces: Indices) -> Array:
     return (pieces - FLAT) * rows.width - rows.softness * alpha
 
 
-def violations(rows: Rows, alpha: Array, error: Array) -> Array:
-    """The dual's steepest ascent in each α: 0 on a sloped piece, and below 0 by the room left on a flat one."""
+def ascents(rows: Rows, alpha: Array, error: Array) -> tuple[Array, Array]:
+    """The dual's slope as each α rises, and as it falls."""
     slope = error + rows.softness * alpha
     up = np.where(alpha < rows.upper, -slope - np.where(alpha >= 0, rows.width, -rows.width), -np.inf)
     down = np.where(alpha > rows.lower, slope - np.where(alpha <= 0, rows.width, -rows.width), -np.inf)
-    return np.maximum(up, down)
+    return up, down
+
+
+def violations(rows: Rows, alpha: Array, error: Array) -> Array:
+    """The dual's steepest ascent in each α: 0 on a sloped piece, and below 0 by the room left on a flat one."""
+    return np.maximum(*ascents(rows, alpha, error))
 
 
 def is_free(rows: Rows, alpha: Array) -> Mask:

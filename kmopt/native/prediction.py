@@ -12,10 +12,11 @@ from kmopt.forms.form import Iterate, Role
 from kmopt.forms.scaling import Balanced
 from kmopt.forms.units import Units
 from kmopt.native.active_set import ActiveSet
-from kmopt.native.assembly import Assembly, Storage, storage_for
+from kmopt.native.assembly import Assembly
 from kmopt.native.methods import Method, method_of
 from kmopt.native.newton_systems import NewtonSystems, Solve
 from kmopt.native.program import Program, State
+from kmopt.native.storage import Storage, storage_for
 from kmopt.native.watch import Watch
 
 # The gap is the square of the residual.

@@ -33,6 +33,8 @@ class Program:
     cost: Array
     rows: Rows
     own: Rows
+    sites: Indices | None = None
+    """Labels shared by rows that have the same z, if some are known to and the curvature is not factored."""
 
     @cached_property
     def all_rows(self) -> Rows:

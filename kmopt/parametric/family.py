@@ -19,11 +19,12 @@ from kmopt.forms.reduction import Reduction
 from kmopt.forms.rows import Rows
 from kmopt.forms.scaling import Balanced
 from kmopt.native.active_set import ActiveSet
-from kmopt.native.assembly import Assembly, storage_for
+from kmopt.native.assembly import Assembly
 from kmopt.native.coupling import Coupling
 from kmopt.native.homotopy import Velocity
 from kmopt.native.methods import solve_program
 from kmopt.native.program import Program, State
+from kmopt.native.storage import storage_for
 from kmopt.native.watch import Watch
 
 _ALIKE = 1e-9

@@ -17,9 +17,10 @@ from kmopt.blas import lower_square, matmul, mirrored
 from kmopt.errors import InputError
 from kmopt.forms.form import Iterate, Role
 from kmopt.forms.reduction import Reduction
-from kmopt.native.assembly import Assembly, Storage, storage_for
+from kmopt.native.assembly import Assembly
 from kmopt.native.curvature import Factored
 from kmopt.native.program import State
+from kmopt.native.storage import Storage, storage_for
 from kmopt.native.watch import Watch
 from kmopt.parametric.family import flexibility, reduced_at, require_same_matrices
 from kmopt.parametric.path import Path

@@ -6,7 +6,7 @@ from kmopt.deadline import Deadline
 from kmopt.forms.form import Form, Iterate
 from kmopt.forms.scaling import Balanced
 from kmopt.native import engine
-from kmopt.native.assembly import Storage
+from kmopt.native.storage import Storage
 from kmopt.native.watch import Watch
 from kmopt.solvers.backends import backend_named
 from kmopt.solvers.session import PRIMAL, Request, Session

@@ -7,7 +7,6 @@ import tracemalloc
 import cvxpy as cp
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
 from sklearn.linear_model import LassoLars
 from sklearn.svm import SVC
 
@@ -15,17 +14,9 @@ import kmopt as km
 from kmopt.forms.form import Iterate
 from kmopt.kernels import Cubic, Gaussian, Laplacian, ThinPlate
 from kmopt.native.watch import Watch
-from tests.support import hints, plain_value, quietly, sample
+from tests.support import hints, plain_value, quietly, sample, svr_gap
 
 F = km.formulations
-
-
-def svr_gap(solution, X, y, bandwidth, C):
-    K, alpha = np.exp(-cdist(X, X, "sqeuclidean") / bandwidth), solution.coef
-    assert np.abs(alpha).max() <= C * (1 + 1e-12)
-    assert abs(alpha.sum()) < 1e-9 * C
-    primal = alpha @ K @ alpha / 2 + C * np.maximum(np.abs(solution.predict(X) - y) - 0.1, 0).sum()
-    return abs(1 - (y @ alpha - 0.1 * np.abs(alpha).sum() - alpha @ K @ alpha / 2) / primal)
 
 
 @pytest.mark.parametrize(
