@@ -55,6 +55,11 @@ def plain_value(problem, solver=None):
     return problem.value
 
 
+def shape(dual):
+    metrics = dual.size_metrics
+    return metrics.num_scalar_variables, metrics.num_scalar_leq_constr, metrics.num_scalar_eq_constr
+
+
 def root(K):
     """An L with L Lᵀ = K that owes nothing to kmopt."""
     values, vectors = np.linalg.eigh(K)

@@ -22,6 +22,7 @@ from kmopt.forms.residuals import without_residuals
 from kmopt.forms.scaling import Balanced
 from kmopt.forms.slacks import without_slacks
 from kmopt.forms.sparse import row_counts
+from kmopt.forms.splits import without_splits
 from kmopt.forms.statement import Statement
 from kmopt.forms.system import Multipliers
 from kmopt.forms.trees import Evaluator
@@ -52,7 +53,9 @@ class Reduction:
         eligible[entries[(lowering.is_foreign | system.ramps.logistic).repeat(counts)]] = False
         self._eliminations: list[Elimination] = []
         while (eligible := eligible & system.alive).any() and (
-            step := without_slacks(system, eligible) or without_residuals(system, eligible, lowering.value_count)
+            step := without_slacks(system, eligible)
+            or without_residuals(system, eligible, lowering.value_count)
+            or without_splits(system, eligible)
         ):
             system = step[0]
             self._eliminations.append(step[1])

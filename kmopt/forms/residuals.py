@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmopt.arrays import EPS, Indices, Mask, all_but, marked
-from kmopt.forms.affine import Affine
+from kmopt.arrays import Indices, Mask, all_but, marked
 from kmopt.forms.elimination import Elimination, Flow
+from kmopt.forms.equalities import equality_entries, solved_at
 from kmopt.forms.sparse import entry_rows
 from kmopt.forms.system import Ramps, System
 
@@ -19,7 +19,7 @@ def without_residuals(system: System, eligible: Mask, value_count: int) -> tuple
     if not len(below):
         return None
     columns, pair = column[below].astype(np.intp), np.concatenate([below, above])
-    values, chosen = _solved_for(ramps, row[below], below), marked(system.width, columns)
+    values, chosen = solved_at(ramps, below), marked(system.width, columns)
     own = np.flatnonzero(chosen[column] & ~marked(matrix.nnz, pair))
     owners, slopes = columns.searchsorted(column[own]), matrix.data[own]
     losses, moved = ramps.take(row[own]), values.take(owners).times(slopes)
@@ -56,20 +56,7 @@ def _definitions(system: System, eligible: Mask, value_count: int) -> tuple[Indi
     row, column = entry_rows(matrix), matrix.indices
     defines = (ramps.hard & marked(len(ramps), row[column < value_count]))[row]
     is_loss = ((matrix.counts == 1) & ~ramps.hard)[row]
-    eligible = eligible & ~marked(system.width, column[~defines & ~is_loss])
-    sides = [defines & (matrix.data < 0), defines & (matrix.data > 0)]
-    for side in sides:
-        eligible &= np.bincount(column[side], minlength=system.width) == 1
-    below, above = (np.flatnonzero(side & eligible[column]) for side in sides)
-    below, above = below[column[below].argsort()], above[column[above].argsort()]
-    least, most = (_solved_for(ramps, row[entries], entries) for entries in (below, above))
-    equal = least.matrix.matches(most.matrix, 4 * EPS)
-    equal &= np.abs(least.offset - most.offset) <= 4 * EPS * np.abs(least.offset)
-    below, above = below[equal], above[equal]
+    below, above = equality_entries(ramps, defines, eligible & ~marked(system.width, column[~defines & ~is_loss]))
     # One equality defines one column.
     first = np.sort(np.unique(np.minimum(row[below], row[above]), return_index=True)[1])
     return below[first], above[first]
-
-
-def _solved_for(ramps: Ramps, rows: Indices, entries: Indices) -> Affine:
-    return ramps.solved_for(rows, ramps.matrix.indices[entries], -ramps.matrix.data[entries])

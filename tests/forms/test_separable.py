@@ -10,7 +10,7 @@ from kmopt import formulations
 from kmopt.explaining.explanation import derive
 from kmopt.forms.reduction import Reduction
 from kmopt.kernels import Gaussian
-from tests.support import CORE, FORMS, core_arguments, plain_value, sample
+from tests.support import CORE, FORMS, core_arguments, plain_value, sample, shape
 
 N = 20
 X, Y = sample(n=N)
@@ -72,11 +72,6 @@ def typed_svr(spelling, C, epsilon):
     f = km.Function(KERNEL, degree=0)
     loss, constraints = SPELLINGS[spelling](f(X) - Y, C, epsilon)
     return km.Problem(cp.Minimize(km.norm(f) ** 2 / 2 + loss), constraints)
-
-
-def shape(dual):
-    metrics = dual.size_metrics
-    return metrics.num_scalar_variables, metrics.num_scalar_leq_constr, metrics.num_scalar_eq_constr
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

@@ -1,0 +1,60 @@
+"""Turning the two parts of a split expression, as a and b are in r = a − b with a, b ≥ 0, into slacks.
+
+If neither part gains by rising, the equality may give way to a ≥ r and b ≥ −r, since the least such a and b still
+satisfy it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kmopt.arrays import Indices, Mask, marked
+from kmopt.forms.affine import Affine
+from kmopt.forms.elimination import Elimination, Flow
+from kmopt.forms.equalities import equality_entries
+from kmopt.forms.row_matrix import RowMatrix
+from kmopt.forms.sparse import entry_rows
+from kmopt.forms.system import System
+
+
+def without_splits(system: System, eligible: Mask) -> tuple[System, Elimination] | None:
+    """No column goes yet: each part leaves the side of its equality that pushes it down."""
+    ramps, matrix = system.ramps, system.ramps.matrix
+    row, column, value = entry_rows(matrix), matrix.indices, matrix.data
+    alone = (matrix.counts == 1)[row]
+    bounds = np.flatnonzero(alone & ramps.hard[row] & (value < 0) & (eligible & (system.cost >= 0))[column])
+    if not len(bounds):
+        return None
+    knot = -ramps.offset[row] / value
+    floor, floor_entry = np.full(system.width, -np.inf), np.zeros(system.width, dtype=np.intp)
+    np.maximum.at(floor, column[bounds], knot[bounds])
+    bounds = bounds[knot[bounds] == floor[column[bounds]]]
+    floor_entry[column[bounds]] = bounds
+
+    costs_at_floor = alone & np.where(value > 0, knot < floor[column], knot > floor[column])
+    ties = (ramps.hard & (matrix.counts > 2))[row]
+    is_part = np.isfinite(floor) & ~marked(system.width, column[costs_at_floor | ~(alone | ties)])
+    below, above = equality_entries(ramps, ties, is_part)
+    dropped = above[_opposed(row[below], row[above])]
+    if not len(dropped):
+        return None
+
+    # Each new ramp is the old one plus a multiple of a floor's, and its multiplier divides likewise.
+    offset, floors = ramps.offset.copy(), floor_entry[column[dropped]]
+    offset[row[dropped]] += value[dropped] * knot[floors]
+    none, nothing = np.zeros(0, dtype=np.intp), np.zeros(0)
+    inherited = (
+        Flow(np.arange(len(ramps)), slice(None), 1.0),
+        Flow(row[floors], row[dropped], -value[dropped] / value[floors]),
+    )
+    needs, spent = Affine(RowMatrix.empty(0), nothing), Flow(none, none, 1.0)
+    relaxed = replace(ramps, matrix=matrix.where(~marked(matrix.nnz, dropped)), offset=offset)
+    return replace(system, ramps=relaxed), Elimination(
+        none, nothing, nothing, needs, none, nothing, len(ramps), inherited, spent, leftover=()
+    )
+
+
+def _opposed(raising: Indices, lowering: Indices) -> Indices:
+    """Of parts that these rows push up and down, one of each sign for each equality that has both."""
+    _, first = np.unique(raising, return_index=True)
+    return first[np.isin(lowering[first], raising)]
