@@ -90,7 +90,7 @@ class Assembly:
         """A row on several functionals of one function counts as unlike any other."""
         count, components = len(self.main), self.form.components
         first = components[0].gram.functionals
-        if count < _FEWEST_TO_MERGE or first.sites.max(initial=-1) + 1 == len(first):
+        if count < _FEWEST_TO_MERGE or first.sites.max(initial=-1) + 1 == len(first) >= count:
             return None
         labels = np.zeros(count, dtype=np.intp)
         for B, component in zip(self.maps, components, strict=True):

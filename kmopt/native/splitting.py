@@ -7,9 +7,10 @@ both coordinates of each pair, so ρ should be about the ratio of their sizes.
 import numpy as np
 from scipy.linalg import blas
 
-from kmopt.arrays import Array
+from kmopt.arrays import Array, row_labels
 from kmopt.blas import length, matmul
-from kmopt.native.cholesky import inverse_of
+from kmopt.kernels.tiles import submatrix
+from kmopt.native.cholesky import Inverse, inverse_of
 from kmopt.native.curvature import Dense
 from kmopt.native.program import Program, State
 from kmopt.native.watch import Watch
@@ -55,17 +56,36 @@ class Splitting:
                 break
         return False
 
+    def _inverse(self, weight: float, stiffness: float, added: Array) -> Inverse:
+        """Of weight · K + stiffness · A Aᵀ + diag(added).
+
+        Rows with the same s, such as a loss and a bound on one value, enter the factorization as one.
+        """
+        K, A, sites = self._curvature.K, self._program.A, self._program.sites
+
+        def matrix() -> Array:
+            H = (weight * K).T
+            return blas.dsyrk(stiffness, A, 1.0, H, lower=1, overwrite_c=1) if A.size else H
+
+        if sites is None:
+            return inverse_of(matrix, added)
+        labels = row_labels(np.column_stack([sites, A]))
+        first = np.unique(labels, return_index=True)[1]
+        K, A, joint = submatrix(K, first, first), A[first], 1 / np.bincount(labels, 1 / added)
+        of_distinct = inverse_of(matrix, joint)
+
+        def solve(rhs: Array) -> Array:
+            mean = joint * np.bincount(labels, rhs / added)
+            return (rhs - (mean - joint * of_distinct(mean))[labels]) / added
+
+        return solve
+
     def _iterate(self, watch: Watch, quiet: bool) -> bool:
         """With one factorization. If ρ proves far off, it is changed for the next."""
         program, curvature, rows, rho = self._program, self._curvature, self._program.rows, self._rho
-        A, stiffness = program.A, _STIFF * (curvature.largest + rho)
-
-        def matrix() -> Array:
-            H = (curvature.weight / rho * curvature.K).T
-            return blas.dsyrk(stiffness / rho, A, 1.0, H, lower=1, overwrite_c=1) if A.size else H
-
-        inverse = inverse_of(matrix, 1 + rows.softness / rho)
-        linear = (rows.centre + curvature.h + stiffness * matmul(A, program.cost)) / rho
+        stiffness = _STIFF * (curvature.largest + rho)
+        inverse = self._inverse(curvature.weight / rho, stiffness / rho, 1 + rows.softness / rho)
+        linear = (rows.centre + curvature.h + stiffness * matmul(program.A, program.cost)) / rho
         alpha, v, below, above = self._alpha, self._alpha - self._error / rho, -rows.width / rho, rows.width / rho
         for _ in range(_CHECKS):
             for _ in range(_STEPS_PER_CHECK):

@@ -5,6 +5,7 @@ import pytest
 import kmopt as km
 from kmopt.kernels import Gaussian, Laplacian
 from kmopt.native import search, splitting
+from tests.support import sample
 
 F = km.formulations
 X = np.random.default_rng(0).uniform(size=(80, 5))
@@ -51,3 +52,22 @@ def test_the_interior_point_method_takes_over_from_a_useless_guess(monkeypatch, 
     problem = F.svr(X[:, :1], Y, Gaussian(1.0), C=100, epsilon=0.01)
     assert problem.solve("NATIVE").value == pytest.approx(clarabel(problem), rel=1e-7)
     assert interior_point_calls
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda r, weights: (weights @ cp.square(cp.pos(r)) + 9 * cp.sum_squares(cp.neg(r)), []),
+        lambda r, weights: (cp.sum_squares(r) + weights @ cp.abs(r), []),
+        lambda r, weights: (cp.sum_squares(r), [r[:120] <= 0.02]),
+    ],
+)
+def test_rows_on_one_value_enter_the_factorization_once(state, monkeypatch, interior_point_calls):
+    orders, original = [], splitting.inverse_of
+    monkeypatch.setattr(splitting, "inverse_of", lambda *given: orders.append(len(given[1])) or original(*given))
+    (X, y), f = sample(n=150, features=5), km.Function(Gaussian(1.0), degree=1)
+    loss, constraints = state(f(X) - y, np.arange(150) % 3 / 4)
+    problem = km.Problem(cp.Minimize(km.sqnorm(f) + loss), constraints)
+    assert problem.solve("NATIVE", tol=1e-10).value == pytest.approx(clarabel(problem), rel=1e-7)
+    assert set(orders) == {150}
+    assert not interior_point_calls
