@@ -55,7 +55,8 @@ class Reduction:
         while (eligible := eligible & system.alive).any() and (
             step := without_slacks(system, eligible)
             or without_residuals(system, eligible, lowering.value_count)
-            or without_splits(system, eligible)
+            # A parameter could move a part off its floor, and paths and regions follow the parts themselves.
+            or (None if self.parameters else without_splits(system, eligible))
         ):
             system = step[0]
             self._eliminations.append(step[1])

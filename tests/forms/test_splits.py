@@ -23,11 +23,10 @@ def split_quantile(X, y, C, tau):
     return km.Problem(cp.Minimize(km.sqnorm(f) / 2 + C * loss), constraints), above, below
 
 
-def test_a_split_quantile_has_the_dual_and_the_path_of_the_named_one():
-    problem, above, below = split_quantile(X, Y, cp.Parameter(nonneg=True, value=3.0, name="C"), 0.7)
+def test_a_split_quantile_is_the_named_one():
+    problem, above, below = split_quantile(X, Y, 3.0, 0.7)
     named = formulations.quantile(X, Y, KERNEL, C=3.0, tau=0.7)
     assert shape(problem.dual()) == shape(named.dual())
-    assert problem.path("C").knots == pytest.approx(named.path("C").knots, rel=1e-7)
     solution, expected = problem.solve(), named.solve()
     assert solution.coef == pytest.approx(expected.coef, abs=1e-9)
     assert above.value == pytest.approx(np.maximum(Y - expected.predict(X), 0), abs=1e-9)
@@ -35,6 +34,15 @@ def test_a_split_quantile_has_the_dual_and_the_path_of_the_named_one():
     assert km.check(problem, coef=expected.coef)
     assert km.check(problem, dual={problem.constraints[0]: expected.coef})
     assert not km.check(problem, coef=0.99 * expected.coef)
+
+
+def test_paths_and_regions_follow_the_parts():
+    tau = cp.Parameter(value=0.68, name="tau")
+    problem, above, _ = split_quantile(X, Y, 3.0, tau)
+    part = problem.region("tau").evaluate(above)
+    expected = np.maximum(Y - formulations.quantile(X, Y, KERNEL, C=3.0, tau=0.68).solve().predict(X), 0)
+    assert part.intercept + 0.68 * part.slopes[0] == pytest.approx(expected, abs=1e-9)
+    assert problem.path("tau", 0.1, 0.9).evaluate(above, [0.68])[0] == pytest.approx(expected, abs=1e-9)
 
 
 def test_a_large_split_stays_native():
