@@ -11,7 +11,7 @@ import numpy as np
 from problems.benchmarks.workloads import WORKLOADS
 
 # Seconds: a run is repeated until it has had the first, and up to three times unless it has had the second.
-ENOUGH, TOO_LONG = 2, 12
+ENOUGH, TOO_LONG = 5, 12
 MOST_RUNS = 50
 
 
