@@ -3,9 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from kmopt.arrays import EPS, Array, marked, ratio
@@ -14,15 +12,13 @@ from kmopt.certify.allowance import allowance
 from kmopt.certify.bound import Bound, lower_bound
 from kmopt.certify.certificate import DUAL_FEASIBILITY, FEASIBILITY, GAP, Certificate, Condition, Pairs
 from kmopt.certify.feasibility import feasibility
+from kmopt.certify.scale import gap_scale
 from kmopt.certify.shares import Shares
 from kmopt.forms.form import Role
 from kmopt.forms.point import Point
 from kmopt.forms.reduction import Reduction
-from kmopt.forms.trees import Evaluator, additive_constant, is_a
-from kmopt.functions.placeholders import Norm
+from kmopt.forms.trees import Evaluator
 
-# Terms that cancel to less than this fraction of their size leave too few digits to set the scale.
-_CANCELLATION = 1e-7
 # A gap below this fraction of `tol` is reported whole.
 _NEEDS_NO_ALLOWANCE = 1e-4
 
@@ -43,22 +39,6 @@ class Multipliers:
         return cls(alpha, lower_bound(reduction.balanced, alpha), nearby)
 
 
-def _scale(reduction: Reduction, evaluate: Evaluator, primal: float, dual: float) -> float:
-    """The size of the two values, which lack their constants. Where constants cancel terms, what is left counts."""
-    objective, constant = reduction.statement.objective, reduction.lowering.stated_constant
-    size, outer = max(abs(primal), abs(dual)), additive_constant(objective)
-    # As in Σ (max(|r|, ε) − ε).
-    left = max(abs(primal + constant - outer), abs(dual + constant - outer))
-    if outer:
-        # As in t − 10⁶, where the constant is only the variable's origin.
-        def variable(term: Any) -> Array:
-            return evaluate(term) if is_a(term, cp.Variable) and not is_a(term, Norm) else np.zeros(term.shape)
-
-        linear = evaluate.without_constants(objective, variable).item()
-        left = min(left, max(abs(primal - linear), abs(dual - linear)) + abs(linear + constant))
-    return min(size, max(left, _CANCELLATION * size))
-
-
 def _sharp_enough(
     reduction: Reduction, multipliers: Multipliers, evaluate: Evaluator, primal: float, tol: float
 ) -> Multipliers:
@@ -67,7 +47,7 @@ def _sharp_enough(
     if not any(component.gram.thin for component in reduction.form.components):
         return multipliers
     apart = abs(primal - bound.value)
-    if not apart < tol * _scale(reduction, evaluate, primal, bound.value) < apart + 2 * bound.uncertainty:
+    if not apart < tol * gap_scale(reduction, evaluate, primal, bound.value) < apart + 2 * bound.uncertainty:
         return multipliers
     sharper = lower_bound(reduction.balanced, bound.alpha, sharply=True)
     return replace(multipliers, bound=sharper) if np.isfinite(sharper.value) else multipliers
@@ -104,7 +84,7 @@ class Judgement:
         # The optimum lies between the bound and the value with its violations paid for.
         excess = primal - self.dual
         apart = max(abs(excess), abs(excess + penalty), penalty)
-        self.scale = _scale(reduction, evaluate, primal, self.dual)
+        self.scale = gap_scale(reduction, evaluate, primal, self.dual)
         needed = math.isfinite(primal) and not apart <= _NEEDS_NO_ALLOWANCE * tol * self.scale
         self.allowance = allowance(reduction, evaluate, *self._rows) if needed else 0.0
         self.absolute_gap = max(apart - self.allowance, 0) + self.uncertainty

@@ -157,6 +157,25 @@ def test_a_variables_origin_does_not_inflate_the_scale(origin):
     assert not km.check(problem, values={"t": origin + 0.6})
 
 
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda loss, t: (cp.pos(t), [t >= loss + 1e6]),
+        lambda loss, t: (cp.maximum(loss + 1e6, 0), []),
+        lambda loss, t: (loss + cp.abs(t), [t >= 1e6]),
+        lambda loss, t: (loss + cp.square(t), [t >= 1e3]),
+    ],
+)
+def test_an_origin_under_an_atom_does_not_inflate_the_scale(state):
+    f, K = km.Function(Laplacian(1.0)), Laplacian(1.0)(X)
+    term, constraints = state(cp.sum_squares(f(X) - Y), cp.Variable())
+    problem = km.Problem(cp.Minimize(km.sqnorm(f) + term - 1e6), constraints)
+    alpha = np.linalg.solve(K + np.eye(len(Y)), Y)
+    solution = quietly(problem.solve)
+    assert (solution.status == "optimal") <= (solution.value == pytest.approx(Y @ alpha, rel=1e-6))
+    assert not km.check(problem, coef=1.05 * alpha)
+
+
 def test_subtracting_the_optimum_leaves_the_gap_as_it_was():
     f = km.Function(KERNEL)
     objective = km.sqnorm(f) + cp.sum_squares(f(X) - Y)
