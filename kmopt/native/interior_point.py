@@ -48,7 +48,7 @@ class _Step:
 class _Barrier:
     """The parts a, their distances to their bounds, and those bounds' prices. A part's α is a, with its sign."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, needed: Array) -> None:
         split = (rows.width > 0) & (rows.lower < 0) & (rows.upper > 0)
         low, high = [np.where(split, 0, rows.lower)], [rows.upper]
         slopes = [np.where(rows.upper > 0, rows.width, -rows.width)]
@@ -65,6 +65,7 @@ class _Barrier:
         bounds[~self.present] = 0
         both = self.present.all(axis=0)
         reach = np.median((bounds[1] - bounds[0])[both]) / 2 if both.any() else 1.0
+        reach = np.maximum(reach, needed)
         self.a = np.where(
             both, bounds.mean(axis=0), bounds.sum(axis=0) + reach * (self.present[0] * 1.0 - self.present[1])
         )
@@ -131,10 +132,19 @@ def interior_point(
     return accurate or Outcome(*best, method.diverged(1e-6) or cp.OPTIMAL_INACCURATE)
 
 
+def _needed(program: Program) -> Array:
+    """How large each multiplier must be to bear its share of the costs. A start far below that stalls."""
+    needed = np.zeros(len(program.all_rows))
+    if program.cost.any():
+        shares = ratio(np.abs(program.cost), np.einsum("ij,ij->j", program.A, program.A))
+        needed[: len(program.rows)] = matmul(np.abs(program.A), np.where(np.isfinite(shares), shares, 0))
+    return needed
+
+
 class _InteriorPoint:
     def __init__(self, program: Program, watch: Watch) -> None:
         self.program, self.rows, self.count = program, program.all_rows, len(program.rows)
-        self.systems, self.barrier = NewtonSystems(program, watch), _Barrier(program.all_rows)
+        self.systems, self.barrier = NewtonSystems(program, watch), _Barrier(program.all_rows, _needed(program))
         alpha = self.barrier.a.sum(axis=0)[: self.count]
         self.state = State(alpha, program.own.centre.copy(), program.curvature.at(alpha))
         self._h = -program.curvature.image(program.curvature.origin)

@@ -107,6 +107,13 @@ def test_nu_svr_is_native_and_matches_libsvm(n, nu, C, nonneg):
     assert not km.check(problem, coef=0.9 * solution.coef).ok
 
 
+def test_a_free_width_takes_as_few_steps_as_a_nonnegative_one():
+    X, y = sample(n=1500)
+    free, signed = (nu_svr(X, y, 0.3, C=10, nonneg=nonneg).solve() for nonneg in (False, True))
+    assert free.value == pytest.approx(signed.value, rel=1e-9)
+    assert free.iterations < 3 * signed.iterations
+
+
 def test_a_width_that_pays_to_fall_for_ever_is_unbounded():
     assert quietly(nu_svr(*sample(), nu=1.2).solve).status == "unbounded"
 
