@@ -117,6 +117,11 @@ def sums(labels: Indices, values: Array, count: int) -> Array:
     return np.bincount(labels, values, count).astype(float, copy=False)  # of no values, it would be integers
 
 
+def has_ties(values: Array) -> bool:
+    ordered = np.sort(values)
+    return bool((ordered[1:] == ordered[:-1]).any())
+
+
 def row_labels(table: Array) -> Indices:
     """A label for each row, from 0 up, that equal rows share. It is several times quicker than `np.unique`."""
     order = np.lexsort(table.T[::-1])

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kmopt.arrays import Array, Indices, frozen, row_labels
+from kmopt.arrays import Array, Indices, frozen, has_ties, row_labels
 from kmopt.errors import InputError
 from kmopt.kernels.base import Kernel
 from kmopt.kernels.operators import INTEGRAL, Operator
@@ -62,6 +62,13 @@ class Functionals:
         if is_records(self.points):
             return np.unique(np.array(identities(self.points), dtype=object), return_inverse=True)[1]
         return row_labels(self._table)
+
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether two rows are the same functional. One feature mostly shows that none are, at far less cost."""
+        if not len(self) or not (is_records(self.points) or has_ties(self.points[:, 0])):
+            return False
+        return bool(self.sites.max() + 1 < len(self))
 
     @property
     def of_one(self) -> Array:

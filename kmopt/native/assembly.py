@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kmopt.arrays import Array, Indices, all_but, require_memory, row_labels
+from kmopt.arrays import Array, Indices, all_but, has_ties, require_memory, row_labels
 from kmopt.blas import matmul
 from kmopt.forms.form import Component, Form, Iterate, Role
 from kmopt.forms.rows import Rows
@@ -82,15 +82,21 @@ class Assembly:
         ]
 
     def program(self, shares: Array) -> Program:
-        curvature = self._curvature(self._weighted(shares))
-        return Program(curvature, *self._linear_part, None if isinstance(curvature, Factored) else self._sites)
+        weighted = self._weighted(shares)
+        return Program(self._curvature(weighted), *self._linear_part, self._sites if weighted else None)
 
     @cached_property
     def _sites(self) -> Indices | None:
         """A row on several functionals of one function counts as unlike any other."""
         count, components = len(self.main), self.form.components
         first = components[0].gram.functionals
-        if count < _FEWEST_TO_MERGE or first.sites.max(initial=-1) + 1 == len(first) >= count:
+        if count < _FEWEST_TO_MERGE:
+            return None
+        if self.storage is Storage.FACTOR:
+            # Only whole copies matter on a factor, which may have millions of rows to label.
+            if not (has_ties(self.form.rows.centre) and first.repeats):
+                return None
+        elif count <= len(first) and not first.repeats:
             return None
         labels = np.zeros(count, dtype=np.intp)
         for B, component in zip(self.maps, components, strict=True):

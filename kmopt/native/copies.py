@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmopt.arrays import Indices, row_labels, sums
+from kmopt.arrays import Array, Indices, row_labels, sums
+from kmopt.native.curvature import Factored
 from kmopt.native.program import Program, State
 
 
 @dataclass(frozen=True, eq=False)
 class Copies:
-    """A program whose w is z. `labels` gives each row's place among the distinct ones, which are `first`."""
+    """`labels` gives each row's place among the distinct ones, which are `first`."""
 
     program: Program
     labels: Indices
@@ -35,7 +36,7 @@ class Copies:
         return replace(distinct, rows=summed)
 
     def gathered(self, state: State) -> State:
-        return State(sums(self.labels, state.alpha, len(self.first)), state.u, state.w[self.first])
+        return State(sums(self.labels, state.alpha, len(self.first)), state.u, self._w(state, self.first))
 
     def spread(self, state: State) -> State:
         """Copies share their multiplier equally, and one at its bound leaves each of them exactly at its own."""
@@ -43,4 +44,8 @@ class Copies:
         alpha = np.select(
             [total >= rows.upper * counts, total <= rows.lower * counts], [rows.upper, rows.lower], total / counts
         )
-        return replace(state, alpha=alpha, w=state.w[self.labels])
+        return replace(state, alpha=alpha, w=self._w(state, self.labels))
+
+    def _w(self, state: State, rows: Indices) -> Array:
+        """It has an entry for each row, except on a factor."""
+        return state.w if isinstance(self.program.curvature, Factored) else state.w[rows]

@@ -34,7 +34,7 @@ class Program:
     rows: Rows
     own: Rows
     sites: Indices | None = None
-    """Labels shared by rows that have the same z, if some are known to and the curvature is not factored."""
+    """Labels shared by rows that have the same z, if some are known to."""
 
     @cached_property
     def all_rows(self) -> Rows:

@@ -59,7 +59,7 @@ def test_a_cluster_neither_hides_the_rank_nor_slows_descent(spread, capsys):
     assert svr_gap(solution, X, y, 1.0, 1) < 1e-6
 
 
-@pytest.mark.parametrize(("n", "features"), [(400, 5), (4000, 7)])
+@pytest.mark.parametrize(("n", "features"), [(400, 5), (4000, 7), (4000, 3)])
 def test_repeated_rows_share_their_multiplier(n, features):
     X, y = levels(n, features)
     problem, peer = F.svm(X, y, Gaussian(4.0), C=0.7), SVC(C=0.7, gamma=0.25, tol=1e-7).fit(X, y)
@@ -88,3 +88,14 @@ def test_repeated_rows_act_as_weights(loss):
 
     weighted = value(distinct[:, :-1], distinct[:, -1], counts, "CLARABEL")
     assert value(X, y, np.ones(len(y)), "NATIVE") == pytest.approx(weighted, rel=1e-7)
+
+
+def test_a_hard_tube_on_few_sites_is_that_on_the_sites_alone():
+    sites, _ = sample(n=70, features=6)
+    X, kernel = sites[np.random.default_rng(0).integers(70, size=3500)], Gaussian(1.0)
+    problem = F.tube_interpolation(X, np.sin(X.sum(axis=1)), kernel, epsilon=0.05)
+    alone = F.tube_interpolation(sites, np.sin(sites.sum(axis=1)), kernel, epsilon=0.05).solve("CLARABEL")
+    solution = problem.solve("NATIVE")
+    assert "It uses a pivoted Cholesky factor" in route(problem)
+    assert solution.predict(sites) == pytest.approx(alone.predict(sites), abs=1e-7)
+    assert solution.iterations < 50
