@@ -26,10 +26,11 @@ def without_splits(system: System, eligible: Mask) -> tuple[System, Elimination]
     if not len(bounds):
         return None
     knot = -ramps.offset[row] / value
-    floor, floor_entry = np.full(system.width, -np.inf), np.zeros(system.width, dtype=np.intp)
+    floor, floor_entry = np.full(system.width, -np.inf), np.full(system.width, matrix.nnz)
     np.maximum.at(floor, column[bounds], knot[bounds])
+    # Of equal floors the first takes the multiplier, so a stated constraint goes before `nonneg=True`.
     bounds = bounds[knot[bounds] == floor[column[bounds]]]
-    floor_entry[column[bounds]] = bounds
+    np.minimum.at(floor_entry, column[bounds], bounds)
 
     costs_at_floor = alone & np.where(value > 0, knot < floor[column], knot > floor[column])
     ties = (ramps.hard & (matrix.counts > 2))[row]

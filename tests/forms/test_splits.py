@@ -62,6 +62,15 @@ def test_an_svm_in_standard_form_agrees_with_libsvm():
     assert shape(problem.dual()) == (N, 2 * N, 1)
 
 
+def test_the_multipliers_of_a_floor_stated_twice_pass_the_check():
+    f, a, b = km.Function(KERNEL), cp.Variable(N, nonneg=True), cp.Variable(N, nonneg=True)
+    constraints = [a >= 0, b >= 0, Y - f(X) == a - b]
+    problem = km.Problem(cp.Minimize(km.sqnorm(f) + cp.sum_squares(a) + 0.1 * cp.sum_squares(b)), constraints)
+    solution = problem.solve()
+    assert solution[constraints[0]] == pytest.approx(0.2 * solution[b], abs=1e-9)
+    assert km.check(problem, dual={constraint: solution[constraint] for constraint in constraints})
+
+
 def test_split_coefficients_are_a_lasso():
     f, plus, minus = km.Expansion(KERNEL, X), cp.Variable(N, nonneg=True), cp.Variable(N, nonneg=True)
     split = km.Problem(cp.Minimize(cp.sum_squares(f(X) - Y) + 0.3 * cp.sum(plus + minus)), [f.coef == plus - minus])
