@@ -199,6 +199,8 @@ def _elastic(form: Form, demands: Demands, reference: Iterate) -> Form:
     s = reference.row_values(form)
     size = max(np.abs(s).max(), np.abs(form.rows.centre).max(), form.rows.width.max()) or 1.0
     reach = _INSISTENCE * size / abs(demands.matrix).max(axis=0).toarray().ravel()
+    # A row that gains such a column is no longer another column's own.
+    demanded = np.isin(form.own, np.flatnonzero(row_counts(demands.matrix)))
     return replace(
         form,
         components=tuple(
@@ -209,7 +211,7 @@ def _elastic(form: Form, demands: Demands, reference: Iterate) -> Form:
         # A solver's 10⁻¹² for a zero would otherwise set the units.
         cost=np.r_[form.cost, demands.target * (np.abs(demands.target) > 1e-9 * np.abs(demands.target).max())],
         rows=Rows.join([form.rows, Rows.of(np.zeros(count), width=reach)]),
-        own=np.r_[form.own, len(form.rows) + np.arange(count)],
+        own=np.r_[np.where(demanded, -1, form.own), len(form.rows) + np.arange(count)],
         row_blocks=np.r_[form.row_blocks, np.full(count, form.row_blocks.max() + 1)],
         column_blocks=np.r_[form.column_blocks, np.full(count, columns)],
         auxiliary=np.r_[form.auxiliary, np.zeros(count, dtype=bool)],

@@ -62,13 +62,17 @@ def test_an_svm_in_standard_form_agrees_with_libsvm():
     assert shape(problem.dual()) == (N, 2 * N, 1)
 
 
-def test_the_multipliers_of_a_floor_stated_twice_pass_the_check():
+@pytest.mark.parametrize("seed", range(4))
+def test_the_multipliers_of_a_floor_stated_twice_pass_the_check(seed):
+    X, Y = sample(seed, N)
     f, a, b = km.Function(KERNEL), cp.Variable(N, nonneg=True), cp.Variable(N, nonneg=True)
     constraints = [a >= 0, b >= 0, Y - f(X) == a - b]
     problem = km.Problem(cp.Minimize(km.sqnorm(f) + cp.sum_squares(a) + 0.1 * cp.sum_squares(b)), constraints)
     solution = problem.solve()
     assert solution[constraints[0]] == pytest.approx(0.2 * solution[b], abs=1e-9)
-    assert km.check(problem, dual={constraint: solution[constraint] for constraint in constraints})
+    duals = {constraint: solution[constraint] for constraint in constraints}
+    assert km.check(problem, dual=duals, tol=1e-10)
+    assert not km.check(problem, dual=duals | {constraints[0]: 1.01 * duals[constraints[0]]})
 
 
 def test_split_coefficients_are_a_lasso():
