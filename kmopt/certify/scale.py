@@ -22,10 +22,18 @@ def gap_scale(reduction: Reduction, evaluate: Evaluator, primal: float, dual: fl
 
 
 def _fit(reduction: Reduction, evaluate: Evaluator, primal: float) -> float:
-    """What the norms, and the separable losses on the functions' values, add to the objective."""
+    """What the norms, and the separable losses on the functions' values, add to the objective.
+
+    A loss may hold an origin too, as |f(x) + 10⁶| does. So each counts for no more than the functions change it.
+    """
     statement, pairing = reduction.statement, reduction.pairing
     flat = evaluate.varied({norm.id: 0.0 for norm in statement.norms})
+    zero = evaluate.varied({values.id: np.zeros(values.shape) for values in statement.evaluations})
     s, known = reduction.row_values(evaluate)
     on_values = pairing.matrix.where(pairing.matrix.indices < reduction.lowering.value_count).counts > 0
-    losses = np.sum(pairing.rows.loss(s), where=known & on_values)
+    now, at_zero = (
+        np.where(known & on_values, pairing.rows.loss(at), 0) for at in (s, reduction.row_values(zero)[0])
+    )
+    terms = reduction.lowering.term_of[pairing.origin]
+    losses = np.minimum(np.bincount(terms, now), np.bincount(terms, np.abs(now - at_zero))).sum()
     return float(primal - flat.without_constants(statement.objective).item() + losses)

@@ -176,6 +176,26 @@ def test_an_origin_under_an_atom_does_not_inflate_the_scale(state):
     assert not km.check(problem, coef=1.05 * alpha)
 
 
+@pytest.mark.parametrize("level", [0, 1e4])
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda z, t: (t, [t >= z + 1e6, t >= 0]),
+        lambda z, t: (cp.pos(z + 1e6), []),
+        lambda z, t: (cp.abs(z + t), [t >= 1e6]),
+    ],
+)
+def test_an_origin_inside_a_loss_on_f_does_not_inflate_the_scale(state, level):
+    f, K, first = km.Function(Laplacian(1.0), degree=0), Laplacian(1.0)(X), np.eye(len(Y))[0]
+    values = f(X)
+    term, constraints = state(values[0] - values[1], cp.Variable())
+    problem = km.Problem(cp.Minimize(km.sqnorm(f) + cp.sum_squares(values - Y - level) + term - 1e6), constraints)
+    system = np.block([[K + np.eye(len(Y)), np.ones((len(Y), 1))], [np.ones(len(Y)), 0]])
+    alpha = np.linalg.solve(system, np.r_[Y - (first - np.roll(first, 1)) / 2, 0])[:-1]
+    assert km.check(problem, coef=alpha)
+    assert not km.check(problem, coef=1.05 * alpha)
+
+
 def test_subtracting_the_optimum_leaves_the_gap_as_it_was():
     f = km.Function(KERNEL)
     objective = km.sqnorm(f) + cp.sum_squares(f(X) - Y)
