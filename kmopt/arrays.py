@@ -117,6 +117,13 @@ def sums(labels: Indices, values: Array, count: int) -> Array:
     return np.bincount(labels, values, count).astype(float, copy=False)  # of no values, it would be integers
 
 
+def extremes(reduce: np.ufunc, labels: Indices, values: Array, start: float, count: int) -> Array:
+    """The least or greatest value that has each label, or `start` if that lies beyond."""
+    result = np.full(count, start)
+    reduce.at(result, labels, values)
+    return result
+
+
 def has_ties(values: Array) -> bool:
     ordered = np.sort(values)
     return bool((ordered[1:] == ordered[:-1]).any())

@@ -30,10 +30,8 @@ def _fit(reduction: Reduction, evaluate: Evaluator, primal: float) -> float:
     flat = evaluate.varied({norm.id: 0.0 for norm in statement.norms})
     zero = evaluate.varied({values.id: np.zeros(values.shape) for values in statement.evaluations})
     s, known = reduction.row_values(evaluate)
-    on_values = pairing.matrix.where(pairing.matrix.indices < reduction.lowering.value_count).counts > 0
-    now, at_zero = (
-        np.where(known & on_values, pairing.rows.loss(at), 0) for at in (s, reduction.row_values(zero)[0])
-    )
+    counted = known & reduction.on_values
+    now, at_zero = (np.where(counted, pairing.rows.loss(at), 0) for at in (s, reduction.row_values(zero)[0]))
     terms = reduction.lowering.term_of[pairing.origin]
     losses = np.minimum(np.bincount(terms, now), np.bincount(terms, np.abs(now - at_zero))).sum()
     return float(primal - flat.without_constants(statement.objective).item() + losses)

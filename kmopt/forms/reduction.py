@@ -110,6 +110,12 @@ class Reduction:
         )
 
     @cached_property
+    def on_values(self) -> Mask:
+        """The paired rows that hold a function's value."""
+        matrix = self.pairing.matrix
+        return matrix.where(matrix.indices < self.lowering.value_count).counts > 0
+
+    @cached_property
     def interpolated(self) -> Mask:
         """The stated equalities on functions whose Gram matrix is numerically singular."""
         rows, paired = self.form.rows, len(self.pairing.rows)

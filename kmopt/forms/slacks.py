@@ -7,7 +7,7 @@ floor of ξ, as for r and −r, or if φ is only an upper bound.
 
 import numpy as np
 
-from kmopt.arrays import EPS, Array, Indices, Mask, all_but, marked
+from kmopt.arrays import EPS, Array, Indices, Mask, all_but, extremes, marked
 from kmopt.forms.elimination import Elimination, Flow
 from kmopt.forms.row_matrix import runs
 from kmopt.forms.sparse import entry_rows
@@ -18,12 +18,6 @@ def without_slacks(system: System, eligible: Mask) -> tuple[System, Elimination]
     """One round, of the outermost slacks among the eligible columns. None if there are none."""
     slacks = _Slacks(system, eligible)
     return slacks.eliminate() if slacks.chosen.any() else None
-
-
-def _per_column(reduce: np.ufunc, columns: Indices, values: Array, start: float, width: int) -> Array:
-    result = np.full(width, start)
-    reduce.at(result, columns, values)
-    return result
 
 
 class _Slacks:
@@ -57,9 +51,9 @@ class _Slacks:
         knot = -ramps.offset[row] / value
         rising, falling = alone & (value > 0), alone & (value < 0)
         floor = falling & ramps.hard[row]
-        self.hard_floor = _per_column(np.maximum, column[floor], knot[floor], -np.inf, width)
-        self.floor = _per_column(np.maximum, column[falling], knot[falling], -np.inf, width)
-        ceiling = _per_column(np.minimum, column[rising], knot[rising], np.inf, width)
+        self.hard_floor = extremes(np.maximum, column[floor], knot[floor], -np.inf, width)
+        self.floor = extremes(np.maximum, column[falling], knot[falling], -np.inf, width)
+        ceiling = extremes(np.minimum, column[rising], knot[rising], np.inf, width)
         self.linear = (self.cost > 0) | (count(rising) == 0)
         only_bounded = ~self.linear & (count(rising & ~ramps.hard[row]) == 0)
         self.chosen &= only_bounded | (self.degree <= 2)
@@ -75,7 +69,7 @@ class _Slacks:
         self.chosen &= (self.cost == 0) | (self.floor <= self.start + rounding)
         # Two slacks of one row cannot go in the same round; the later column goes first.
         ready = self.chosen[self.columns]
-        winner = _per_column(np.maximum, self.rows[ready], self.columns[ready], -1, len(ramps))
+        winner = extremes(np.maximum, self.rows[ready], self.columns[ready], -1, len(ramps))
         self.chosen[self.columns[winner[self.rows] != self.columns]] = False
 
         mine = self.chosen[column]

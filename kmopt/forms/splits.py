@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmopt.arrays import Indices, Mask, marked
+from kmopt.arrays import Indices, Mask, extremes, marked
 from kmopt.forms.affine import Affine
 from kmopt.forms.elimination import Elimination, Flow
 from kmopt.forms.equalities import equality_entries
@@ -26,8 +26,8 @@ def without_splits(system: System, eligible: Mask) -> tuple[System, Elimination]
     if not len(bounds):
         return None
     knot = -ramps.offset[row] / value
-    floor, floor_entry = np.full(system.width, -np.inf), np.full(system.width, matrix.nnz)
-    np.maximum.at(floor, column[bounds], knot[bounds])
+    floor = extremes(np.maximum, column[bounds], knot[bounds], -np.inf, system.width)
+    floor_entry = np.full(system.width, matrix.nnz)
     # Of equal floors the first takes the multiplier, so a stated constraint goes before `nonneg=True`.
     bounds = bounds[knot[bounds] == floor[column[bounds]]]
     np.minimum.at(floor_entry, column[bounds], bounds)

@@ -301,9 +301,9 @@ class Gram:
             return found
         # Opposite coefficients on a repeated site cancel exactly, before they can add to the error.
         support, merged = np.flatnonzero(coef), np.zeros(len(coef))
-        sites = self.functionals.take(support).sites
-        if sites.max() + 1 == len(sites):
+        if not (used := self.functionals.take(support)).repeats:
             return found
+        sites = used.sites
         merged[support] = (np.bincount(sites, coef[support]) / np.bincount(sites))[sites]
         return self._length(self.project(merged), None)
 

@@ -63,16 +63,15 @@ class Splitting:
         """
         K, A, sites = self._curvature.K, self._program.A, self._program.sites
 
-        def matrix() -> Array:
+        def matrix(K: Array, A: Array) -> Array:
             H = (weight * K).T
             return blas.dsyrk(stiffness, A, 1.0, H, lower=1, overwrite_c=1) if A.size else H
 
         if sites is None:
-            return inverse_of(matrix, added)
+            return inverse_of(lambda: matrix(K, A), added)
         labels = row_labels(np.column_stack([sites, A]))
-        first = np.unique(labels, return_index=True)[1]
-        K, A, joint = submatrix(K, first, first), A[first], 1 / np.bincount(labels, 1 / added)
-        of_distinct = inverse_of(matrix, joint)
+        first, joint = np.unique(labels, return_index=True)[1], 1 / np.bincount(labels, 1 / added)
+        of_distinct = inverse_of(lambda: matrix(submatrix(K, first, first), A[first]), joint)
 
         def solve(rhs: Array) -> Array:
             mean = joint * np.bincount(labels, rhs / added)

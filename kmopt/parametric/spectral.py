@@ -173,10 +173,8 @@ class SpectralPath(Path):
         base, rows = self._base, self._assembly.main[self._rows]
         lead = np.ones(len(base.form.rows))
         lead[base.pairing.row_of] = base.pairing.lead
-        matrix = base.pairing.matrix
         # A row on a function's value is that value. Any other was divided by its leading entry.
-        on_values = matrix.where(matrix.indices < base.lowering.value_count).counts[rows] > 0
-        weights = 1 / (base.form.rows.softness[rows] * np.where(on_values, 1, lead[rows] ** 2))
+        weights = 1 / (base.form.rows.softness[rows] * np.where(base.on_values[rows], 1, lead[rows] ** 2))
         return squares * base.balanced.units.objective / weights.sum()
 
     def best(self, score: str = "gcv") -> float:
