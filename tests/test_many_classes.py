@@ -18,6 +18,7 @@ from kmopt.estimators import SVC, CriterionClassifier, LogisticClassifier, fitti
 from kmopt.kernels import Gaussian, Linear
 from kmopt.kernels.caches import RowCache
 from kmopt.solvers import monitor, parallel
+from kmopt.solvers.series import Series
 
 
 def blobs(n, classes, features=5, seed=0):
@@ -36,8 +37,8 @@ def travelled(monkeypatch, two_cores):
     """Start a worker at once, wait for it, and list the solutions that come back from it."""
 
     class Ready(parallel.Pool):
-        def __init__(self, workers):
-            super().__init__(workers)
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
             give_up = time.monotonic() + 120
             while not self.has_room and time.monotonic() < give_up:
                 time.sleep(0.05)
@@ -186,8 +187,8 @@ def test_memory_bounds_the_whole_fit():
 
 
 def test_the_time_limit_is_for_the_whole_fit(monkeypatch):
-    limits, solve = [], km.Problem.solve
-    monkeypatch.setattr(km.Problem, "solve", lambda *a, **k: limits.append(k["time_limit"]) or solve(*a, **k))
+    limits, solve = [], Series.solve
+    monkeypatch.setattr(Series, "solve", lambda *a: limits.append(a[-1].time_limit) or solve(*a))
     X, y = blobs(200, 5)
     SVC(time_limit=1000).fit(X, y)
     assert limits[0] == pytest.approx(400, rel=0.01)

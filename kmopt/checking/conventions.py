@@ -193,7 +193,7 @@ def _orthogonal_to(P: Array, values: Array) -> Array:
 
 def _labels(reduction: Reduction) -> Array | None:
     """Return the sign that each α must have, if every row allows one sign only and both signs occur."""
-    rows = reduction.pairing.rows
+    rows = reduction.paired_rows
     if not reduction.form.components or ((rows.lower < 0) & (rows.upper > 0)).any():
         return None
     sides = np.sign(reduction.form.components[0].B[: len(rows)].T @ ((rows.upper > 0) * 1.0 - (rows.lower < 0)))

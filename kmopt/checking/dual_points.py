@@ -255,7 +255,7 @@ def completed(reduction: Reduction, equations: Equations, reference: Iterate, to
         _least_size(reduction, equations),
     )
     residual = ratio(missed.sum(), size)
-    by_row = (abs(equations.matrix) @ missed)[: len(reduction.pairing.rows)]
+    by_row = (abs(equations.matrix) @ missed)[: len(reduction.paired_rows)]
     largest = float(missed.max(initial=0))
     detail = "the change that makes the dual point feasible"
     infeasibility = Condition(float(residual), tol, *locate(reduction, by_row), largest, detail)

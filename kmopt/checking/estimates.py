@@ -83,7 +83,7 @@ def estimates(
             statement.at({parameter.id: np.full(parameter.shape, value)}), failed.reduction.verbatim
         )
         evaluate = Evaluator(failed.verdict.evaluate, reduction.parameters)
-        s, rows = reduction.row_values(evaluate)[0], reduction.pairing.rows
+        s, rows = reduction.row_values(evaluate)[0], reduction.paired_rows
         alpha = implied_multipliers(reduction, claim, s, None if claim.has_functions(statement) else dual)
         margins = [LINEAR_CONSTRAINTS[type(c)][0] * evaluate(c.expr).ravel() for c in inequalities]
         return _State(rows, s, None if alpha is None else alpha[: len(rows)], margins)

@@ -19,7 +19,7 @@ def implied_multipliers(
     They are the dual point, or else a Function's coefficients, or else the slopes of differentiable
     losses at the rows' values `s`.
     """
-    form, rows = reduction.form, reduction.pairing.rows
+    form, rows = reduction.form, reduction.paired_rows
     alpha = np.zeros(len(form.rows))
     determined = form.rows.lower == form.rows.upper
     if form.cones or reduction.lowering.foreign:

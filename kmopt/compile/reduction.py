@@ -66,9 +66,9 @@ class Reduction:
         self.lowering = lowering = Lowering(statement, self.constants, defer)
         families = self._families()
         system, self._eliminations = self._eliminated(families > 0)
-        norm_columns = np.array([lowering.columns[norm.id] for norm in statement.norms], dtype=np.intp)
+        self.norm_columns = np.array([lowering.columns[norm.id] for norm in statement.norms], dtype=np.intp)
         self._origins = system.hinges.origin
-        self.system, self._penalties = system, _ = extract_penalties(system, norm_columns)
+        self.system, self._penalties = system, _ = extract_penalties(system, self.norm_columns)
         self.pairing = pair_hinges(
             system.hinges,
             lowering.value_count,
@@ -76,6 +76,7 @@ class Reduction:
             families[system.hinges.origin],
             lowering.families,
         )
+        self.paired_rows = self.pairing.rows
 
         self.pools = [
             pool_of(space, [self._penalties.roles[int(lowering.columns[norm.id])] for norm in space.norms])
@@ -243,7 +244,12 @@ class Reduction:
 
     def sketch(self, coefs: Sequence[Array], u: Array) -> Point:
         """The functions, and the variables that are columns of the form. It is linear, and needs no parameter."""
-        statement, columns, x = self.statement, self.lowering.columns, self._columns(u)
+        columns, x = self.lowering.columns, self._columns(u)
+        kept = [variable for variable in self.statement.variables if self.system.alive[columns[variable.id]].all()]
+        return Point(self._fits(coefs, u), {variable.id: frozen(x[columns[variable.id]]) for variable in kept})
+
+    def _fits(self, coefs: Sequence[Array], u: Array) -> dict[Unknown, KnownFunction]:
+        statement = self.statement
         fits: dict[Unknown, KnownFunction] = {}
         feature_weights = self._feature_weights(u)
         for function, coef in self.function_coefs(coefs).items():
@@ -254,9 +260,8 @@ class Reduction:
             fits[function] = layout.fitted(coef, weights, feature_weights.get(function))
         for f, layout in statement.layouts.items():
             if isinstance(f, Expansion):
-                fits[f] = layout.fitted(x[columns[f.coef.id]], u[self.offset_columns[f]])
-        kept = [variable for variable in statement.variables if self.system.alive[columns[variable.id]].all()]
-        return Point(fits, {variable.id: frozen(x[columns[variable.id]]) for variable in kept})
+                fits[f] = layout.fitted(u[self.column_of(f.coef)], u[self.offset_columns[f]])
+        return fits
 
     def point(self, coefs: Sequence[Array], u: Array, mkl_weights: Array) -> Point:
         """The statement's functions and variables, with each eliminated slack at its best."""
@@ -267,7 +272,7 @@ class Reduction:
         for squares in statement.squares:  # a solver's matrix may miss its cone, which the checker does not allow
             u, columns = u.copy(), self.column_of(squares.matrix)
             u[columns] = nearest_semidefinite(u[columns].reshape(squares.matrix.shape)).ravel()
-        fits = self.sketch(coefs, u).functions
+        fits = self._fits(coefs, u)
         variables: dict[int, Array] = {}
         point = Point(fits, variables)
 

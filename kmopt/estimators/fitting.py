@@ -17,11 +17,12 @@ from kmopt._util.progress import progress
 from kmopt._util.threads import cores, on_one_core
 from kmopt.errors import NotCertifiedWarning
 from kmopt.kernels.functionals import Functionals
-from kmopt.kernels.shared_blocks import Groups, SharedBlocks, recurring_groups
+from kmopt.kernels.shared_blocks import Groups, recurring_groups
 from kmopt.model.statement import Statement
 from kmopt.problem import Problem, adopt, statement_of
 from kmopt.solution import Solution, solved_statement
-from kmopt.solvers.parallel import Job, Pool, share_blocks
+from kmopt.solvers.parallel import Job, Pool
+from kmopt.solvers.series import Series
 from kmopt.solvers.settings import Settings
 
 # The seconds that a worker takes to start. None is asked for until fits that could use one add up to as much.
@@ -32,6 +33,8 @@ _LEAST_SECONDS = 0.2
 _MOST_WORKERS = 4
 # A problem with more rows keeps the cores busy by itself.
 _MOST_ROWS_IN_PARALLEL = 5_000
+# A template costs about two compilations, so it needs this many problems. It pays only for small ones.
+_FEWEST_FOR_A_TEMPLATE, _MOST_ROWS_IN_A_TEMPLATE = 6, 5_000
 # A problem may take this multiple of an equal share of the time that is left, since some are harder than others.
 _SHARE_OF_TIME = 4
 
@@ -43,6 +46,8 @@ class _Task:
     number: int
     rows: Indices
     problem: Problem
+    statement: Statement
+    """The problem's, at the values that its parameters had when it was stated."""
     on_table: list[Functionals]
     """Those of its functionals that are the values at exactly these rows."""
 
@@ -60,7 +65,10 @@ class Fitting:
         self._settings, self._count, self._table = settings, len(parts), table
         self._rows = [rows for rows, _ in parts]
         self._groups = None if table is None else recurring_groups(parts, table)
-        self._blocks = SharedBlocks()
+        largest = max(map(len, self._rows))
+        has_template = self._count >= _FEWEST_FOR_A_TEMPLATE and largest <= _MOST_ROWS_IN_A_TEMPLATE
+        self._template_rows = largest if has_template else 0
+        self._series = Series(self._template_rows)
         self._deadline = Deadline(settings.time_limit)
         self._solutions: dict[int, Solution] = {}
         self._stopped: list[_Task] = []
@@ -77,25 +85,26 @@ class Fitting:
         self._solve_each(self._task(number, problem) for number, problem in enumerate(shown))
         for task in list(self._stopped):
             if (left := self._deadline.remaining) is not None and left > 0:
-                self._solve_here(task, replace(self._settings, time_limit=left))
+                start = self._solutions[task.number]
+                self._solve_here(task, replace(self._settings, time_limit=left, warm_start=start))
         if self._last is not None:
             self._last.release()
         return [self._solutions[number] for number in range(self._count)]
 
     def _task(self, number: int, problem: Problem) -> _Task:
-        rows = self._rows[number]
+        rows, statement = self._rows[number], statement_of(problem).at()
         if self._table is None:
-            return _Task(number, rows, problem, [])
-        layouts, samples = statement_of(problem).layouts.values(), self._table[rows]
+            return _Task(number, rows, problem, statement, [])
+        layouts, samples = statement.layouts.values(), self._table[rows]
         used = {layout.centres for layout in layouts}
         used |= {call.functionals for layout in layouts for call in layout.evaluations}
-        return _Task(number, rows, problem, [each for each in used if each.are_values_at(samples)])
+        return _Task(number, rows, problem, statement, [each for each in used if each.are_values_at(samples)])
 
     def _groups_of(self, task: _Task) -> dict[int, Groups]:
         """The task's groups of rows, by the position of each space whose Gram matrix is on exactly those rows."""
         if self._groups is None:
             return {}
-        spaces = enumerate(statement_of(task.problem).spaces)
+        spaces = enumerate(task.statement.spaces)
         return {k: self._groups[task.number] for k, space in spaces if space.gram.functionals in task.on_table}
 
     def _solve_each(self, tasks: Iterable[_Task]) -> None:
@@ -126,7 +135,7 @@ class Fitting:
         Fitting._seconds_alone = math.inf
         workers = min(cores() - 1, _MOST_WORKERS)
         self._settings = self._settings.shared_among(workers + 1)
-        self._pool = Pool(workers)
+        self._pool = Pool(workers, self._template_rows)
         stack.callback(self._pool.close)
         stack.enter_context(on_one_core())
 
@@ -140,18 +149,22 @@ class Fitting:
         """Give the task to a worker, if one has room."""
         if self._pool is None or not self._pool.has_room or not self._can_travel(task):
             return False
-        job = self._pool.submit(statement_of(task.problem), self._groups_of(task), settings, self._deadline)
+        job = self._pool.submit(task.statement, self._groups_of(task), settings, self._deadline)
         if job is not None:
             self._away.append((task, job))
         return job is not None
 
     def _solve_here(self, task: _Task, settings: Settings) -> None:
-        self._reuse_grams(statement_of(task.problem))
-        share_blocks(statement_of(task.problem), self._groups_of(task), self._blocks)
-        with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
-            solution = task.problem.solve(
-                settings.solver, tol=settings.tol, time_limit=settings.time_limit, **settings.options
-            )
+        problem, statement = task.problem, task.statement
+        self._reuse_grams(statement)
+        self._series.share_blocks(statement, self._groups_of(task))
+        if self._count > 1 and type(problem) is Problem:
+            adopt(problem, solution := self._series.solve(statement, settings))
+        else:
+            with warnings.catch_warnings(action="ignore", category=NotCertifiedWarning):
+                solution = problem.solve(
+                    settings.solver, tol=settings.tol, time_limit=settings.time_limit, **settings.options
+                )
         self._last = solved_statement(solution)
         self._keep(task, solution)
 
@@ -165,7 +178,9 @@ class Fitting:
         self._last.release()
 
     def _collect(self, task: _Task, job: Job) -> None:
-        solution = job.solution()
+        if (solution := job.solution()) is None:
+            self._solve_here(task, job.timely_settings)  # an error of the problem's own is then raised here
+            return
         adopt(task.problem, solution)
         solved_statement(solution).release()
         self._keep(task, solution)

@@ -55,7 +55,7 @@ class Block:
 
 def groups(reduction: Reduction) -> Iterator[tuple[Any, Indices]]:
     """Each atom or constraint with its rows, split further where their bounds differ in kind."""
-    rows, terms = reduction.pairing.rows, reduction.lowering.term_of[reduction.pairing.origin]
+    rows, terms = reduction.paired_rows, reduction.lowering.term_of[reduction.pairing.origin]
     unlimited = np.isinf(rows.lower).astype(int) + np.isinf(rows.upper)
     kinds = 8 * terms + 2 * unlimited + (((rows.softness > 0) | rows.smooth) & (unlimited > 0))
     # A row of weight 0 has no multiplier, and would seem to be of another kind than the rest of its term.
@@ -69,7 +69,7 @@ def paired_block(reduction: Reduction, matcher: Matcher, node: Any, rows: Indice
     shape = shape_of_inequalities(reduction, node, rows)
     # Without a node, the rows are turned as constraints are, so that α ≥ 0.
     factor, sides = orientation(reduction, None if shape else node, rows)
-    turned = reduction.pairing.rows.take(rows).rescaled(factor)
+    turned = reduction.paired_rows.take(rows).rescaled(factor)
     unsigned = turned.rescaled(sides)
 
     def named(array: Any, what: str) -> Any:

@@ -109,7 +109,7 @@ class Derivation:
 
     def _entries_block(self, term: NormTerm) -> Block:
         """The rows under a norm. Its sign is free, so they are turned as f(X) − y is."""
-        part = self.reduction.system.conic.take(term.entries - len(self.reduction.pairing.rows))
+        part = self.reduction.system.conic.take(term.entries - len(self.reduction.paired_rows))
         return conic_block(
             self.matcher, -part if (part.matrix.data[:1] < 0).any() else part, prose("a norm's entries")
         )

@@ -27,7 +27,7 @@ def shape_of_inequalities(reduction: Reduction, node: Any, rows: Indices) -> tup
         shape = node.shape
     else:
         return None
-    losses = reduction.pairing.rows.take(rows)
+    losses = reduction.paired_rows.take(rows)
     is_inequality = losses.hard & ((losses.lower == 0) | (losses.upper == 0))
     return table_shape(reduction, reduction.pairing.matrix.take(rows), shape) if is_inequality.all() else None
 

@@ -50,7 +50,7 @@ class GapParts:
 
     def conditions(self) -> dict[str, Condition]:
         """Return each condition, with its part of the relative gap as its residual."""
-        rows = self.reduction.pairing.rows
+        rows = self.reduction.paired_rows
         by_row = np.where(self.known, self.row_gaps, 0)
         curved = curved_rows(rows)
         mismatch, distances, weight_gaps = self._component_gaps()

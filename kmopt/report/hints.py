@@ -77,7 +77,7 @@ def about_nearby_data(reduction: Reduction, s: Array, alpha: Array, budget: floa
 
     With a `budget` of None, say so in any case.
     """
-    rows = reduction.pairing.rows
+    rows = reduction.paired_rows
     if budget is not None and not rows.hard.any():
         return []
     violation = rows.violation(s) * np.sign(s - rows.centre)
@@ -92,7 +92,7 @@ def about_nearby_data(reduction: Reduction, s: Array, alpha: Array, budget: floa
 
 def _costly_to_remove(reduction: Reduction, violation: Array, alpha: Array, budget: float) -> bool:
     """Estimate whether the least change of the functions that removes the violations costs more than `budget`."""
-    rows, form = reduction.pairing.rows, reduction.form
+    rows, form = reduction.paired_rows, reduction.form
     components = [form.components[m] for m in form.with_role(Role.SQUARED, Role.MKL)]
     if np.abs(violation).max(initial=0) <= 8 * EPS * np.abs(rows.centre).max(initial=0):
         return False
@@ -112,7 +112,7 @@ def _costly_to_remove(reduction: Reduction, violation: Array, alpha: Array, budg
 
 def about_outliers(reduction: Reduction, s: Array, known: Mask, unresolved: float, scale: float) -> list[str]:
     """Warn if outliers make up so much of the value that the gap, `unresolved`, hides the fit to the rest."""
-    rows = reduction.pairing.rows
+    rows = reduction.paired_rows
     counted = known & reduction.on_values & ~rows.hard
     count = np.count_nonzero(counted)
     if not count:

@@ -32,7 +32,7 @@ def pairs_of(reduction: Reduction, s: Array, known: Mask, alpha: Array, failed: 
     weights = known * np.where(marked(len(s), own), 0.99, 1)
     in_term = known & (blocks == np.bincount(blocks, weights).argmax())
     chosen = slice(len(s)) if in_term.all() else np.flatnonzero(in_term)
-    rows, alpha, s = reduction.pairing.rows.take(chosen), alpha[chosen], s[chosen]
+    rows, alpha, s = reduction.paired_rows.take(chosen), alpha[chosen], s[chosen]
     faults = np.zeros(len(s), dtype=bool)
     if failed is not None:
         faults = rows.gaps(s, rows.clip(alpha)) > failed.tol * failed.scale / len(s)

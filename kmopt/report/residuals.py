@@ -69,7 +69,7 @@ class Residuals:
     def __init__(self, reduction: Reduction, s: Array, known: Mask, alpha: Array) -> None:
         self.reduction = reduction
         self.s = s
-        self.rows = rows = reduction.pairing.rows
+        self.rows = rows = reduction.paired_rows
         self.alpha = alpha[: len(rows)]
         self.clipped = rows.clip(self.alpha)
         self.errors, curved = s - rows.centre, curved_rows(rows)

@@ -39,7 +39,7 @@ def _require_smooth(optimum: Optimum) -> None:
     is_square = np.isinf(rows.lower) & np.isinf(rows.upper) & (rows.width == 0) & (rows.softness > 0)
     has_flat_prior = any(not c.gram.finite_dimensional for c in form.components if c.role is Role.FREE)
     is_absent = rows.lower == rows.upper
-    is_absent[: len(optimum.reduction.pairing.rows)] |= optimum.reduction.pairing.matrix.counts == 0
+    is_absent[: len(optimum.reduction.paired_rows)] |= optimum.reduction.pairing.matrix.counts == 0
     is_smooth = (is_square | rows.smooth | is_absent).all()
     if (
         not is_smooth

@@ -100,7 +100,7 @@ class Judgement:
         s, rows = self.row_values, self.reduction.form.rows
         if not rows.hard.any():
             return False
-        worst = float(np.max(self.reduction.pairing.rows.violation(s), where=self._determined, initial=0))
+        worst = float(np.max(self.reduction.paired_rows.violation(s), where=self._determined, initial=0))
         if worst <= 256 * EPS * np.abs(s).max(initial=0):  # only rounding
             worst = 0.0
         worst = max(worst, self.verdict.feasibility.of_cones)

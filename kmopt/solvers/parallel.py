@@ -21,31 +21,18 @@ import numpy as np
 from kmopt._util.deadline import NO_TIME, Deadline
 from kmopt._util.threads import on_one_core
 from kmopt._util.worker import Remote, WorkerCrashedError, WorkerUnavailableError
-from kmopt.compile.reduction import Reduction
 from kmopt.kernels import Gaussian
-from kmopt.kernels.shared_blocks import Groups, SharedBlocks
+from kmopt.kernels.shared_blocks import Groups
 from kmopt.model.cvxpy_internals.transfer import pickled_whole
 from kmopt.model.functions.norms import sqnorm
 from kmopt.model.functions.unknown import Function
 from kmopt.model.statement import Statement
 from kmopt.solution import Solution, solved_statement
-from kmopt.solvers import exchange
-from kmopt.solvers.backends.session import Session
+from kmopt.solvers.series import Series
 from kmopt.solvers.settings import Settings
 
 # Jobs that wait for each worker, so that it is never idle while the caller solves one of its own.
 _WAITING = 3
-
-
-def solve_here(statement: Statement, settings: Settings) -> Solution:
-    """Solve in this process."""
-    return exchange.solve(Reduction(statement, combine=True), Session(), settings)
-
-
-def share_blocks(statement: Statement, groups: Mapping[int, Groups], blocks: SharedBlocks) -> None:
-    """Let the spaces at these positions keep their groups' own blocks for later statements, and use those kept."""
-    for position, own in groups.items():
-        statement.spaces[position].gram.caching.share(own, blocks)
 
 
 @dataclass
@@ -66,21 +53,22 @@ class Job:
             return self.settings
         return replace(self.settings, time_limit=max(min(left, self.settings.time_limit or left), NO_TIME))
 
-    def solution(self) -> Solution:
-        """Wait for the worker. If none has begun, or it failed, solve here; any error is then raised here too."""
+    def solution(self) -> Solution | None:
+        """Wait for the worker. None means that none had begun, or that it failed."""
         pickled = None if self.reply.cancel() else self.reply.result()
-        if pickled is None:
-            return solve_here(self.statement, self.timely_settings)
-        return _Unpickler(pickled, _owned(self.statement)).load()
+        return None if pickled is None else _Unpickler(pickled, _owned(self.statement)).load()
 
 
 class Pool:
-    """A thread for each worker process, which hands it the jobs. A worker gets none until it has started up."""
+    """A thread for each worker process, which hands it the jobs. A worker gets none until it has started up.
 
-    def __init__(self, workers: int) -> None:
+    Each worker solves its jobs as one `Series`, for which `most_samples` is meant.
+    """
+
+    def __init__(self, workers: int, most_samples: int) -> None:
         self._jobs: queue.SimpleQueue[tuple[Job, bytes] | None] = queue.SimpleQueue()
         self._ready: set[int] = set()
-        self._workers = workers
+        self._workers, self._most_samples = workers, most_samples
         self._closing = Deadline()
         for number in range(workers):
             threading.Thread(target=self._serve, args=(number,), daemon=True).start()
@@ -92,10 +80,10 @@ class Pool:
     def submit(
         self, statement: Statement, groups: Mapping[int, Groups], settings: Settings, deadline: Deadline
     ) -> Job | None:
-        """Queue a statement. None means that it cannot travel, as when its kernel holds a lambda."""
+        """Queue a statement at fixed parameter values. None means that it cannot travel, as with a lambda in it."""
         if statement.shapes:  # its solution would belong to a statement on other grids
             return None
-        job = Job(statement.at(), settings, deadline)
+        job = Job(statement, settings, deadline)
         try:
             self._jobs.put((job, pickled_whole((job.statement, _owned(job.statement), groups))))
         except (pickle.PicklingError, AttributeError, TypeError, RecursionError):
@@ -113,7 +101,7 @@ class Pool:
             self._jobs.put(None)
 
     def _serve(self, number: int) -> None:
-        remote = Remote(lambda: pickle.dumps(partial(_answer, SharedBlocks())), number)
+        remote = Remote(lambda: pickle.dumps(partial(_answer, Series(self._most_samples))), number)
         with suppress(WorkerCrashedError, WorkerUnavailableError):
             remote(None, None, deadline=Deadline())
             self._ready.add(number)
@@ -157,14 +145,14 @@ class _Unpickler(pickle.Unpickler):
 # What follows runs in a worker process.
 
 
-def _answer(blocks: SharedBlocks, pickled: bytes | None, settings: Settings) -> bytes | None:
+def _answer(series: Series, pickled: bytes | None, settings: Settings) -> bytes | None:
     """Solve a pickled statement. Without one, only get ready."""
     with on_one_core():
         if pickled is None:
             return _warm_up()
         statement, owned, groups = pickle.loads(pickled)
-        share_blocks(statement, groups, blocks)
-        solution = solve_here(statement, settings)
+        series.share_blocks(statement, groups)
+        solution = series.solve(statement, settings)
     stream = io.BytesIO()
     _Pickler(stream, [solved_statement(solution), *owned[1:]]).dump(solution)
     statement.release()
@@ -177,4 +165,4 @@ def _warm_up() -> None:
     X = np.random.default_rng(0).normal(size=(1_100, 12))
     f = Function(Gaussian(12), degree=0)
     objective = cp.Minimize(sqnorm(f) + cp.sum(cp.pos(1 - cp.multiply(np.sign(X[:, 0]), f(X)))))
-    solve_here(Statement(objective, []), Settings())
+    Series().solve(Statement(objective, []), Settings())

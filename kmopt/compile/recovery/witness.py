@@ -1,6 +1,7 @@
 """From a form's multipliers to a witness: multipliers and slopes for the statement's own constraints and atoms."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -14,6 +15,7 @@ from kmopt.compile.lowering.origins import HingedMaximum
 from kmopt.compile.lowering.system import Multipliers
 from kmopt.compile.passes.pools import Pool
 from kmopt.compile.reduction import Reduction
+from kmopt.compile.templates.subset import Subset
 from kmopt.model.spaces import Space
 from kmopt.model.trees import LINEAR_CONSTRAINTS, is_a
 
@@ -29,8 +31,9 @@ def witness_of(
 ) -> Witness:
     """With the objective's weight at 0, α is a ray of the dual. `length` is as in `Reduction.multipliers`."""
     norm_slopes, feature_slopes = _norm_slopes(reduction, alpha, objective_weight)
-    lowering = reduction.lowering
-    spaces = {int(lowering.columns[n.id]): (s, n.id) for s in reduction.statement.spaces for n in s.norms}
+    statement = reduction.statement
+    columns = dict(zip((norm.id for norm in statement.norms), reduction.norm_columns.tolist(), strict=True))
+    spaces = {columns[norm.id]: (space, norm.id) for space in statement.spaces for norm in space.norms}
 
     def computed_length(column: int) -> float:
         space, key = spaces[column]
@@ -38,15 +41,24 @@ def witness_of(
             return float(np.linalg.norm(feature_slopes[key]))
         return space.gram.norm_through(norm_slopes[key], ranks.get(space)).upper if key in norm_slopes else 0.0
 
-    found = reduction.multipliers(alpha, length or computed_length, objective_weight)
+    witness = _of_atoms(reduction, alpha, length or computed_length, objective_weight)
+    return replace(witness, norm_slopes=norm_slopes, feature_slopes=feature_slopes, ranks=ranks)
+
+
+def _of_atoms(
+    reduction: Reduction, alpha: Array, length: Callable[[int], float], objective_weight: float
+) -> Witness:
+    """The multipliers of the constraints and the slopes of the atoms."""
+    if isinstance(reduction, Subset):
+        return reduction.own_witness(
+            _of_atoms(reduction.whole, reduction.on_all_rows(alpha), length, objective_weight)
+        )
+    lowering, found = reduction.lowering, reduction.multipliers(alpha, length, objective_weight)
     return Witness(
         _constraint_multipliers(lowering, found),
         _slopes(lowering, found, objective_weight),
         tuple(item.node for item in lowering.foreign),
         lowering.foreign_multipliers(found),
-        norm_slopes,
-        feature_slopes,
-        ranks,
     )
 
 
