@@ -41,8 +41,8 @@ _GAP_FRACTION, _FINEST = 0.1, 1e-11
 _PROGRESS = 0.9
 # The idle rounds in a row that are allowed; and of those, the rounds in a row in which no row changes its piece.
 _MOST_IDLE, _MOST_STILL = 200, 10
-# As fractions of all the rows or of a block: few of them, and many.
-_FEW, _MANY = 1 / 8, 1 / 3
+# As fractions of all the rows or of a block: few of them, many, and most.
+_FEW, _MANY, _MOST = 1 / 8, 1 / 3, 1 / 2
 # If this fraction of the support is free, the rows that join it will be free too.
 _NEARLY_ALL = 0.9
 
@@ -93,8 +93,11 @@ class _Progress:
 
 
 @serial_blas()
-def decompose(program: Program, state: State, monitor: Monitor) -> Stop:
-    """Descend from a state until polishing should take over, the gap is closed, or the time is up."""
+def decompose(program: Program, state: State, monitor: Monitor, needs_small_support: bool = False) -> Stop:
+    """Descend from a state until polishing should take over, the gap is closed, or the time is up.
+
+    With `needs_small_support`, it also stalls if most rows of the first block take a multiplier.
+    """
     rows, rough = program.rows, ROUGH * program.scale
     lagrangian, progress = AugmentedLagrangian(program, monitor), _Progress(program, state)
     random = np.random.default_rng(0)
@@ -118,6 +121,8 @@ def decompose(program: Program, state: State, monitor: Monitor) -> Stop:
         chosen = choose_block(slopes, progress.free, int(np.count_nonzero(state.alpha)), monitor, random)
         small = program.restricted(chosen, state)
         block = lagrangian.descend(small.program, small.state, target)
+        if needs_small_support and not state.alpha.any() and np.mean(block.state.alpha != 0) > _MOST:
+            return Stop(state, stalled=True)
         state, steps_per_row = program.extended(state, chosen, block.state), block.steps_per_row
         if progress.has_stopped or (can_polish and _is_better_factored(program, state, block, monitor)):
             return Stop(state, stalled=True)

@@ -88,6 +88,9 @@ def solve_program(
                 state = by_splitting(program, monitor)
             case Method.INTERIOR_POINT:
                 return _by_interior_point(program, monitor)
+            case Method.TRIAL_DESCENT:
+                descent = decompose(program, state, monitor, needs_small_support=True)
+                state = descent.state if descent.stalled else polish_descent(program, descent.state, monitor)
             case Method.DESCENT:
                 state, status = _by_descent(program, state, monitor, warm, can_factor)
                 if status is not None:

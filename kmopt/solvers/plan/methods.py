@@ -13,10 +13,13 @@ from kmopt.solvers.native.assembly import Assembly
 from kmopt.solvers.native.hessian import Factored, OnDemand
 from kmopt.solvers.native.program import Program
 from kmopt.solvers.native.storage import Storage, penalised_grams
+from kmopt.solvers.native.subdifferential import is_joined
 from kmopt.solvers.plan.rules import Rule, first_rule
 
 # Up to this many rows, a dense factorization is too cheap to avoid.
 FEW_ROWS = 1_000
+# Beyond this many, coordinate descent is quicker even so, if the support is small.
+TRIAL_ROWS = 500
 # Beyond this many rows, no method should start by factoring them all.
 MANY_ROWS = 3_000
 # Counts of the columns that bear a loss or a bound of their own.
@@ -41,6 +44,7 @@ class Method(Enum):
     # These come near it, and polishing then makes the answer exact.
     SMOOTHING = "Newton steps on smoothed losses"  # smoothing.py
     DESCENT = "coordinate descent"  # decomposition.py
+    TRIAL_DESCENT = "a trial of coordinate descent"  # decomposition.py
     SPLITTING = "operator splitting"  # splitting.py
     INTERIOR_POINT = "the interior-point method"  # interior_point.py
 
@@ -124,6 +128,11 @@ class Traits:
         """As for an SVR on a dense matrix, where many steps can share one factorization."""
         return not self.factored and self.has_free_columns_only()
 
+    def suits_trial_descent(self) -> bool:
+        """As for an SVM on some hundred rows. Each loss has a flat piece, on which its multiplier is 0."""
+        has_flat_pieces = not is_joined(self.rows).any()
+        return self.has_norm and len(self.rows) > TRIAL_ROWS and len(self.own) <= FEW_COLUMNS and has_flat_pieces
+
 
 METHODS: list[Rule[Traits, tuple[Method, ...]]] = [
     Rule(
@@ -163,6 +172,11 @@ METHODS: list[Rule[Traits, tuple[Method, ...]]] = [
         reason="there are many rows",
     ),
     Rule(
+        when=lambda traits: traits.suits_splitting() and traits.suits_trial_descent(),
+        then=(Method.TRIAL_DESCENT, Method.SPLITTING, Method.INTERIOR_POINT),
+        reason="few rows may need a multiplier",
+    ),
+    Rule(
         when=Traits.suits_splitting,
         then=(Method.SPLITTING, Method.INTERIOR_POINT),
         reason="its steps share one factorization",
@@ -176,12 +190,13 @@ METHODS: list[Rule[Traits, tuple[Method, ...]]] = [
 
 # These continue from a warm start. Before any other method, the start is polished.
 _CONTINUE_FROM_A_START = (Method.CONJUGATE_GRADIENTS, Method.DIRECT, Method.COLUMN_SETS, Method.DESCENT)
+# These do what polishing does, from a worse start.
+_ONLY_FROM_ZERO = (Method.ACTIVE_SET, Method.TRIAL_DESCENT)
 
 
 def methods_for(traits: Traits, warm: bool = False) -> tuple[Method, ...]:
     """Look up the methods to try, in order."""
     methods = first_rule(METHODS, traits).then
     if warm and methods[0] not in _CONTINUE_FROM_A_START:
-        # The active-set method from zero is polishing from a worse start.
-        return (Method.POLISHING, *(method for method in methods if method is not Method.ACTIVE_SET))
+        return (Method.POLISHING, *(method for method in methods if method not in _ONLY_FROM_ZERO))
     return methods
