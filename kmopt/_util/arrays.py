@@ -2,6 +2,7 @@
 
 import numbers
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -157,18 +158,31 @@ def row_labels(table: Array) -> Indices:
     return labels
 
 
+def row_labels_within(groups: Indices, table: Array) -> Indices:
+    """A label for each row, from 0 up, that equal rows of one group share. Groups are numbered from 0 up."""
+    return _split(groups, lambda rows: row_labels(np.column_stack([groups[rows], table[rows]])))
+
+
 def wide_row_labels(table: Array) -> Indices:
     """As `row_labels`, in no particular order. Rows are compared as strings of bytes, which suits many columns."""
-    rows = np.ascontiguousarray(table).view(np.dtype((np.void, table.shape[1] * table.itemsize))).ravel()
-    order = np.argsort(rows)
-    differs = np.ones(len(table), dtype=bool)
-    # Neighbours that differ in a few spread columns need no further look.
-    some = table[:, :: table.shape[1] // 32 + 1][order]
-    alike = np.flatnonzero((some[1:] == some[:-1]).all(axis=1))
-    differs[alike + 1] = (table[order[alike]] != table[order[alike + 1]]).any(axis=1)
-    labels = np.empty(len(table), dtype=np.intp)
-    labels[order] = np.cumsum(differs) - 1
-    return labels
+
+    def by_bytes(rows: Indices) -> Indices:
+        strings = np.ascontiguousarray(table[rows]).view(np.dtype((np.void, table.shape[1] * table.itemsize)))
+        return np.unique(strings.ravel(), return_inverse=True)[1]
+
+    # Rows that differ in a weighted sum of a few spread columns need no further look.
+    some = np.ascontiguousarray(table[:, :: table.shape[1] // 32 + 1])
+    with np.errstate(all="ignore"):
+        fingerprints = (some * np.sqrt(np.pi + np.arange(some.shape[1]))).sum(axis=1)
+    return _split(np.unique(fingerprints, return_inverse=True)[1], by_bytes)
+
+
+def _split(groups: Indices, labels_of: Callable[[Indices], Indices]) -> Indices:
+    """Give a row that is alone in its group a label of its own, and leave the other rows to `labels_of`."""
+    others = np.flatnonzero(np.bincount(groups)[groups] > 1)
+    labels = np.arange(len(groups))
+    labels[others] = len(groups) + labels_of(others)
+    return ranks(labels)
 
 
 def run_starts(first: NDArray[Any], second: NDArray[Any] | None = None) -> Indices:

@@ -46,6 +46,11 @@ def _count(X: Any) -> int:
     return X.shape[0] if sp.issparse(X) else len(X)
 
 
+def _rows_of(X: Any, rows: Indices) -> Any:
+    """A copy of those rows. For an array, scikit-learn's way to get one would show in the time of a small problem."""
+    return X[rows] if type(X) is np.ndarray else _safe_indexing(X, rows)
+
+
 def _shared_table(X: Any) -> Any:
     """Copy numeric samples as kernels hold them, for all the solutions to share. For other samples, None."""
     if sp.issparse(X):
@@ -134,7 +139,7 @@ class Estimator(BaseEstimator):
         """Each task is some rows, with their targets and weights."""
         table = _shared_table(X) if len(tasks) > 1 else None
         fitting = Fitting(self._settings(), [(rows, y) for rows, y, _ in tasks], table)
-        solutions = fitting.solve(self._problem(_safe_indexing(X, rows), y, w) for rows, y, w in tasks)
+        solutions = fitting.solve(self._problem(_rows_of(X, rows), y, w) for rows, y, w in tasks)
         for solution in solutions:
             if answer_of(solution) is None:
                 raise InputError(f"The fit ended as {solution.status}. {' '.join(solution.certificate.hints)}")

@@ -204,7 +204,9 @@ class Kernel(ABC, metaclass=_KernelType):
         matrix = np.empty((len(X), len(Y)))
 
         def fill(rows: slice, columns: slice) -> None:
-            matrix[rows, columns] = require_finite(self, self._matrix(X[rows], Y[columns]))
+            left = X[rows]
+            right = left if Y is X and columns == rows else Y[columns]
+            matrix[rows, columns] = require_finite(self, self._matrix(left, right))
 
         list(self._tiling(X).map(fill, len(X), len(Y)))
         return matrix

@@ -79,7 +79,9 @@ class RowCache:
         return block
 
     def _computed(self, rows: Indices, columns: Indices) -> Array:
-        return gram_block(self.kernel, self.functionals.take(rows), self.functionals.take(columns))
+        left = self.functionals.take(rows)
+        right = left if np.array_equal(rows, columns) else self.functionals.take(columns)
+        return gram_block(self.kernel, left, right)
 
     def _load(self, rows: Indices) -> None:
         """Compute those of the rows that are missing, in place of the least recently used others."""

@@ -41,13 +41,13 @@ def squared_distances(X: Array, Y_by_feature: Array) -> Array:
 
 
 @jit(nogil=True, fastmath={"contract", "reassoc"})
-def centre(X: Array, mean: Array, factor: float, centred: Array, lengths: Array) -> None:
-    """Set `centred` to factor · (X − mean), and `lengths` to the squared lengths of the rows of X − mean."""
+def centre(X: Array, mean: Array, centred: Array, lengths: Array) -> None:
+    """Set `centred` to X − mean, and `lengths` to the squared lengths of its rows."""
     for i in range(len(X)):
         source, target, total = X[i], centred[i], 0.0
         for k in range(len(mean)):
             difference = source[k] - mean[k]
-            target[k] = factor * difference
+            target[k] = difference
             total += difference * difference
         lengths[i] = total
 
@@ -74,11 +74,11 @@ def cancelled_entries(distances: Array, lengths: Array, bandwidth: float) -> Mas
 
 @jit(nogil=True, fastmath={"contract", "reassoc"})
 def products_to_distances(table: Array, left: Array, right: Array, X: Array, Y: Array, bandwidth: float) -> None:
-    """Add the squared lengths to a table of −2 s·t. Compute from X and Y the entries that then cancel."""
+    """Turn a table of s·t into ‖s‖² + ‖t‖² − 2 s·t. Compute from X and Y the entries in which that cancels."""
     for i in range(len(left)):
         row, length, cancelled = table[i], left[i], 0
         for j in range(len(right)):
-            row[j] += length + right[j]
+            row[j] = (length + right[j]) - 2 * row[j]
             cancelled += has_cancelled(row[j], length + right[j], bandwidth)
         for j in range(len(right)):
             if not cancelled:

@@ -29,7 +29,7 @@ def squared_distances(X: Array, Y: Array, bandwidth: float = 0.0) -> Array:
         return compiled.squared_distances(np.array(X, order="C"), np.array(Y.T, order="C"))
     if min(len(X), len(Y)) < _FEWEST_ROWS:
         return cdist(X, Y, "sqeuclidean")
-    return _by_inner_products(_for_numba(X), _for_numba(Y), float(bandwidth))
+    return _by_inner_products(X, Y, float(bandwidth))
 
 
 def _has_sparse(X: Any, Y: Any) -> bool:
@@ -70,13 +70,16 @@ def _by_inner_products(X: Array, Y: Array, bandwidth: float) -> Array:
     """Use ‖s‖² + ‖t‖² − 2 s·t about a mean, and differences only for the entries in which that cancels."""
     from kmopt.kernels import compiled
 
+    def centred(points: Array) -> tuple[Array, Array]:
+        moved, lengths = np.empty(points.shape), np.empty(len(points))
+        compiled.centre(_for_numba(points), mean, moved, lengths)
+        return moved, lengths
+
     mean = min(X, Y, key=len).mean(axis=0)
-    left, left_lengths = np.empty(X.shape), np.empty(len(X))
-    right, right_lengths = np.empty(Y.shape), np.empty(len(Y))
-    compiled.centre(X, mean, -2.0, left, left_lengths)
-    compiled.centre(Y, mean, 1.0, right, right_lengths)
+    left, left_lengths = centred(X)
+    right, right_lengths = (left, left_lengths) if Y is X else centred(Y)  # NumPy then computes one triangle
     distances = inner_products(left, right)
-    compiled.products_to_distances(distances, left_lengths, right_lengths, X, Y, bandwidth)
+    compiled.products_to_distances(distances, left_lengths, right_lengths, _for_numba(X), _for_numba(Y), bandwidth)
     return distances
 
 

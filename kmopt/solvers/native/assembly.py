@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmopt._util.arrays import Array, Indices, all_but, has_ties, ratio, require_memory, row_labels
+from kmopt._util.arrays import Array, Indices, all_but, has_ties, ratio, require_memory, row_labels_within
 from kmopt._util.sparse import Sparse, entry_rows, is_diagonal, row_counts, with_entries
 from kmopt.compile.form import Form, Iterate, Role
 from kmopt.linalg.blas import matmul
@@ -142,7 +142,7 @@ class Assembly:
             keys[entry_rows(B)] = np.column_stack([component.gram.sites[B.indices], B.data])
             # A row on several functionals of one function counts as unlike any other.
             unlike = np.where(row_counts(B) > 1, np.arange(count), -1)
-            labels = row_labels(np.column_stack([labels, keys, unlike]))
+            labels = row_labels_within(keys[:, 0].astype(np.intp), np.column_stack([labels, keys[:, 1], unlike]))
         return labels
 
     def _factored(self, weights: Weights) -> Factored:

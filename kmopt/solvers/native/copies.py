@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmopt._util.arrays import Indices, row_labels, sums
+from kmopt._util.arrays import Indices, row_labels_within, sums
 from kmopt.solvers.native.program import Program, State
 
 
@@ -27,7 +27,7 @@ class Copies:
             return None
         rows = program.rows
         numbers = [rows.centre, rows.width, rows.softness, rows.lower, rows.upper]
-        labels = row_labels(np.column_stack([program.sites, program.A, *numbers]))
+        labels = row_labels_within(program.sites, np.column_stack([program.A, *numbers]))
         _, first, counts = np.unique(labels, return_index=True, return_counts=True)
         return cls(program, labels, first, counts) if len(first) < len(labels) else None
 

@@ -29,6 +29,8 @@ _EXTRA_FRACTION, _LEAST_EXTRA = 1 / 8, 192
 _MOST_EXTRA, _MOST_PER_FREE = 512, 2
 # A block aims to take the worst violation down by the first factor; once that is below `ROUGH`, by the second.
 _REDUCTION, _LATE_REDUCTION = 10, 3
+# While the support is small, steps cost less than the rest of a round, so a block aims for this factor instead.
+_SMALL_REDUCTION = 50
 # A block that needs more steps than this for each row is ill-conditioned.
 _SLOW_STEPS = 3
 # The pieces have settled once a round changes no more than this fraction of the free rows, and this many.
@@ -117,8 +119,10 @@ def decompose(program: Program, state: State, monitor: Monitor, needs_small_supp
         if is_done:
             break
 
-        target = max(worst / _REDUCTION, min(worst / _LATE_REDUCTION, rough / 2))
-        chosen = choose_block(slopes, progress.free, int(np.count_nonzero(state.alpha)), monitor, random)
+        support = int(np.count_nonzero(state.alpha))
+        reduction = _SMALL_REDUCTION if support < _LEAST_EXTRA else _REDUCTION
+        target = max(worst / reduction, min(worst / _LATE_REDUCTION, rough / 2))
+        chosen = choose_block(slopes, progress.free, support, monitor, random)
         small = program.restricted(chosen, state)
         block = lagrangian.descend(small.program, small.state, target)
         if needs_small_support and not state.alpha.any() and np.mean(block.state.alpha != 0) > _MOST:

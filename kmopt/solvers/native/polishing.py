@@ -40,6 +40,8 @@ _WHOLE = 1_500
 # Beside the free rows, a working set takes from this many to that many others.
 _LEAST_EXTRA = 200
 _MOST_EXTRA = 2_000
+# After descent it starts with fewer, if few rows violate the conditions: this many, and this many for each of those.
+_SPARE_ROWS, _PER_VIOLATOR = 32, 4
 _ROUNDS = 200
 # Descent stops at violations of this size, relative to the data.
 ROUGH = 3e-3
@@ -73,9 +75,9 @@ def _budget(program: Program, thorough: bool) -> int:
     return _THOROUGH * brief if thorough else brief
 
 
-def _extra_rows(free: int) -> int:
+def _extra_rows(free: int, least: int = _LEAST_EXTRA) -> int:
     """The fewest rows that a working set takes beside the free ones."""
-    return max(_LEAST_EXTRA, free // 4)
+    return max(least, free // 4)
 
 
 def can_afford_polishing(free: int, monitor: Monitor) -> bool:
@@ -103,7 +105,9 @@ def polish_descent(program: Program, state: State, monitor: Monitor) -> State:
     free = is_free(program.rows, state.alpha)
     if _has_many_free_squares(program, free) and not can_afford_polishing(int(free.sum()), monitor):
         return block_pivots(program, state, monitor, s)  # by conjugate gradients
-    return _by_working_sets(program, state, s, monitor, math.inf)
+    violators = np.count_nonzero(~free & (violations(program.rows, state.alpha, s - program.rows.centre) > 0))
+    extra = min(_SPARE_ROWS + _PER_VIOLATOR * int(violators), _LEAST_EXTRA)
+    return _by_working_sets(program, state, s, monitor, math.inf, extra)
 
 
 def polish_near_optimum(program: Program, state: State, monitor: Monitor, beta: Array) -> State:
@@ -211,18 +215,21 @@ def _has_many_free_squares(program: Program, free: Mask) -> bool:
     return not (on_columns_alone and plain)
 
 
-def _by_working_sets(program: Program, state: State, s: Array, monitor: Monitor, steps: float) -> State:
+def _by_working_sets(
+    program: Program, state: State, s: Array, monitor: Monitor, steps: float, extra: int = _LEAST_EXTRA
+) -> State:
+    """`extra` is the number of rows that the first set takes beside the free ones, unless those are many."""
     rows, hessian = program.rows, program.hessian
     unknowns = hessian.rank + len(state.u) if isinstance(hessian, Factored) else len(rows)
     random = np.random.default_rng(0)
-    extra, last_step = _LEAST_EXTRA, monitor.steps + steps
+    last_step = monitor.steps + steps
     scores = violations(rows, state.alpha, s - rows.centre)
     free = is_free(rows, state.alpha)
     for _ in range(_ROUNDS):
         if monitor.steps > last_step:
             monitor.ran_out_of_pivots = True
             break
-        extra = max(extra, _extra_rows(int(free.sum())))
+        extra = _extra_rows(int(free.sum()), extra)
         chosen = working_set(state.alpha, free, scores, extra, random)
         if not monitor.step() or not monitor.holds(3 * len(chosen) * min(len(chosen), unknowns)):
             break
@@ -247,6 +254,7 @@ def _by_working_sets(program: Program, state: State, s: Array, monitor: Monitor,
         monitor.report("working set", rows=len(chosen), free=int(free.sum()), violations=violators)
         if not violators:
             return replace(state, exact=True)
+        extra = max(extra, _LEAST_EXTRA)
         if violators > extra:
             extra = min(int(1.3 * extra), _MOST_EXTRA)
     return state
