@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,12 +17,18 @@ Result = TypeVar("Result")
 WORTH_COMPILED = 30_000
 # Copying or adding fewer entries does not repay starting threads.
 _WORTH_THREADS = 1_000_000
+_BAND_ENTRIES = 50_000
 
 
 def cuts(count: int, most: int) -> list[slice]:
     """Cut a range into nearly equal parts of at most that length."""
     parts = max(math.ceil(count / most), 1)
     return [slice(*ends) for ends in pairwise(count * k // parts for k in range(parts + 1))]
+
+
+def bands(table: Any, rows: int) -> list[slice]:
+    """Cut that many rows of a table into parts that fit a cache, if it is a dense array. Others stay whole."""
+    return cuts(rows, math.ceil(_BAND_ENTRIES / table.shape[1])) if isinstance(table, np.ndarray) else [slice(rows)]
 
 
 @dataclass(frozen=True)

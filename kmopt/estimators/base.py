@@ -14,7 +14,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from kmopt._util.arrays import Array, Indices, all_but, as_numbers, ratio, read_only, require_memory, sums
+from kmopt._util.arrays import Array, Indices, all_but, as_numbers, ratio, require_memory, sums
 from kmopt.certify.certificate import Certificate
 from kmopt.errors import InputError
 from kmopt.estimators.fitting import Fitting
@@ -47,16 +47,19 @@ def _count(X: Any) -> int:
 
 
 def _rows_of(X: Any, rows: Indices) -> Any:
-    """A copy of those rows. For an array, scikit-learn's way to get one would show in the time of a small problem."""
+    """A copy of those rows. On an array, scikit-learn's indexing would show in the time of a small problem."""
     return X[rows] if type(X) is np.ndarray else _safe_indexing(X, rows)
+
+
+def _is_dense(X: Any) -> bool:
+    return isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype == float
 
 
 def _shared_table(X: Any) -> Any:
     """Copy numeric samples as kernels hold them, for all the solutions to share. For other samples, None."""
     if sp.issparse(X):
         return SparseRows.of(X, "X")
-    is_numeric = isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype == float
-    return read_only(X + 0.0) if is_numeric else None
+    return as_numbers(X, "X") if _is_dense(X) else None
 
 
 class Estimator(BaseEstimator):
@@ -262,7 +265,8 @@ class Classifier(ClassifierMixin, Estimator):
             signs = coding[codes]
             rows = present[signs != 0]
             tasks.append((rows, signs[signs != 0], weights[rows]))
-        return self._fit_all(X, tasks)
+        # One checked copy then serves for the kernel's bandwidth and for the solutions.
+        return self._fit_all(as_numbers(X, "X") if len(tasks) > 1 and _is_dense(X) else X, tasks)
 
     def _require_room(self, classes: int, rows: int) -> None:
         """Refuse at once so many classes that the solutions for their pairs would not fit."""

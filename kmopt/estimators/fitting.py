@@ -5,15 +5,17 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import cvxpy as cp
+import numpy as np
 
 from kmopt._util.arrays import Indices
 from kmopt._util.deadline import NO_TIME, Deadline
 from kmopt._util.progress import progress
+from kmopt._util.table_file import TableFile
 from kmopt._util.threads import cores, on_one_core
 from kmopt.errors import NotCertifiedWarning
 from kmopt.kernels.functionals import Functionals
@@ -33,6 +35,8 @@ _LEAST_SECONDS = 0.2
 _MOST_WORKERS = 4
 # A problem with more rows keeps the cores busy by itself.
 _MOST_ROWS_IN_PARALLEL = 5_000
+# From this many features on, sending a problem's samples to a worker would show in its time.
+_FEATURES_FOR_A_FILE = 100
 # A template costs about two compilations, so it needs this many problems. It pays only for small ones.
 _FEWEST_FOR_A_TEMPLATE, _MOST_ROWS_IN_A_TEMPLATE = 6, 5_000
 # A problem may take this multiple of an equal share of the time that is left, since some are harder than others.
@@ -76,6 +80,8 @@ class Fitting:
         self._away: deque[tuple[_Task, Job]] = deque()
         """The tasks that have gone to workers."""
         self._pool: Pool | None = None
+        self._file: TableFile | None = None
+        """The table, for the workers to read."""
         self._last: Statement | None = None
         """The statement solved last in this process, whose Gram matrix may serve again."""
 
@@ -95,10 +101,12 @@ class Fitting:
         rows, statement = self._rows[number], statement_of(problem).at()
         if self._table is None:
             return _Task(number, rows, problem, statement, [])
-        layouts, samples = statement.layouts.values(), self._table[rows]
+        layouts = statement.layouts.values()
         used = {layout.centres for layout in layouts}
         used |= {call.functionals for layout in layouts for call in layout.evaluations}
-        return _Task(number, rows, problem, statement, [each for each in used if each.are_values_at(samples)])
+        return _Task(
+            number, rows, problem, statement, [each for each in used if each.are_values_at(self._table, rows)]
+        )
 
     def _groups_of(self, task: _Task) -> dict[int, Groups]:
         """The task's groups of rows, by the position of each space whose Gram matrix is on exactly those rows."""
@@ -135,6 +143,9 @@ class Fitting:
         Fitting._seconds_alone = math.inf
         workers = min(cores() - 1, _MOST_WORKERS)
         self._settings = self._settings.shared_among(workers + 1)
+        if isinstance(self._table, np.ndarray) and self._table.shape[1] >= _FEATURES_FOR_A_FILE:
+            with suppress(OSError):  # the samples then travel with each job
+                self._file = stack.enter_context(closing(TableFile(self._table)))
         self._pool = Pool(workers, self._template_rows)
         stack.callback(self._pool.close)
         stack.enter_context(on_one_core())
@@ -149,10 +160,11 @@ class Fitting:
         """Give the task to a worker, if one has room."""
         if self._pool is None or not self._pool.has_room or not self._can_travel(task):
             return False
-        job = self._pool.submit(task.statement, self._groups_of(task), settings, self._deadline)
-        if job is not None:
+        job, file = Job(task.statement, settings, self._deadline), self._file
+        recipes = {} if file is None else {id(each.points): file.recipe(task.rows) for each in task.on_table}
+        if is_sent := self._pool.submit(job, self._groups_of(task), recipes):
             self._away.append((task, job))
-        return job is not None
+        return is_sent
 
     def _solve_here(self, task: _Task, settings: Settings) -> None:
         problem, statement = task.problem, task.statement

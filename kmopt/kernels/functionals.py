@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from kmopt._util.arrays import Array, Indices, frozen, has_ties, row_labels, wide_row_labels
 from kmopt._util.sparse import Sparse, from_entries
+from kmopt._util.tiles import bands
 from kmopt.errors import InputError
 from kmopt.kernels import hooks
 from kmopt.kernels.base import Kernel, require_finite
@@ -195,8 +196,11 @@ class Functionals:
             return Functionals.at(kernel.points(self.points))
         return self
 
-    def are_values_at(self, samples: Array) -> bool:
-        return self.only_values and are_equal(self.points, samples)
+    def are_values_at(self, table: Array, rows: Indices) -> bool:
+        """Whether these are the values at those rows of a table, in that order."""
+        if not self.only_values or len(self) != len(rows):
+            return False
+        return all(are_equal(self.points[band], table[rows[band]]) for band in bands(table, len(rows)))
 
     def share(self, table: Array, rows: Indices) -> None:
         """Refer to the rows of a read-only table at which these are the values, and free their own copy."""

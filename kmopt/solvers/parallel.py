@@ -77,19 +77,19 @@ class Pool:
     def has_room(self) -> bool:
         return self._jobs.qsize() < _WAITING * len(self._ready)
 
-    def submit(
-        self, statement: Statement, groups: Mapping[int, Groups], settings: Settings, deadline: Deadline
-    ) -> Job | None:
-        """Queue a statement at fixed parameter values. None means that it cannot travel, as with a lambda in it."""
-        if statement.shapes:  # its solution would belong to a statement on other grids
-            return None
-        job = Job(statement, settings, deadline)
+    def submit(self, job: Job, groups: Mapping[int, Groups], recipes: Mapping[int, Any]) -> bool:
+        """Queue a job, unless it cannot travel, as when its kernel holds a lambda. Say whether it was queued.
+
+        `groups` is as in `Series.share_blocks`, and `recipes` as in `pickled_whole`.
+        """
+        if job.statement.shapes:  # its solution would belong to a statement on other grids
+            return False
         try:
-            self._jobs.put((job, pickled_whole((job.statement, _owned(job.statement), groups))))
+            self._jobs.put((job, pickled_whole((job.statement, _owned(job.statement), groups), recipes)))
         except (pickle.PicklingError, AttributeError, TypeError, RecursionError):
             self._ready.clear()  # the jobs of one pool are alike, so none of the others is tried
-            return None
-        return job
+            return False
+        return True
 
     def close(self) -> None:
         """Drop all jobs, as after Ctrl-C. A busy worker is killed, and an idle one stays for the next pool."""

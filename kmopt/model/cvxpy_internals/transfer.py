@@ -1,11 +1,13 @@
 """Moving a cvxpy problem to another process, and its solution back."""
 
+import copyreg
 import io
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 
@@ -16,9 +18,18 @@ def pickled(holder: Any) -> bytes:
     return stream.getvalue()
 
 
-def pickled_whole(holder: Any) -> bytes:
-    """Pickle an object that holds cvxpy expressions, with their parameters as they are."""
-    return pickle.dumps(_AfterIds(holder), pickle.HIGHEST_PROTOCOL)
+def pickled_whole(holder: Any, recipes: Mapping[int, Any]) -> bytes:
+    """Pickle an object that holds cvxpy expressions, with their parameters as they are.
+
+    An array whose id is in `recipes` is not stored, but made again as that result of `__reduce__` says.
+    """
+    stream = io.BytesIO()
+    pickler = pickle.Pickler(stream, pickle.HIGHEST_PROTOCOL)
+    pickler.dispatch_table = copyreg.dispatch_table | {
+        np.ndarray: lambda array: recipes.get(id(array)) or array.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    }
+    pickler.dump(_AfterIds(holder))
+    return stream.getvalue()
 
 
 def solution_values(problem: Any) -> list[Any]:

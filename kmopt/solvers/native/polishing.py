@@ -40,7 +40,7 @@ _WHOLE = 1_500
 # Beside the free rows, a working set takes from this many to that many others.
 _LEAST_EXTRA = 200
 _MOST_EXTRA = 2_000
-# After descent it starts with fewer, if few rows violate the conditions: this many, and this many for each of those.
+# After descent the first set may take fewer: this many, and this many for each row that violates the conditions.
 _SPARE_ROWS, _PER_VIOLATOR = 32, 4
 _ROUNDS = 200
 # Descent stops at violations of this size, relative to the data.
