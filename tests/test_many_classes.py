@@ -4,6 +4,7 @@ import gc
 import io
 import pickle
 import sys
+import tempfile
 import time
 import tracemalloc
 
@@ -76,6 +77,32 @@ def test_a_problem_that_cannot_travel_is_solved_here(travelled):
     X, y = blobs(200, 5)
     fitted, plain = SVC(Gaussian(5.0).after(lambda X: X)).fit(X, y), SVC(Gaussian(5.0)).fit(X, y)
     assert fitted.decision_function(X) == pytest.approx(plain.decision_function(X), abs=1e-7)
+
+
+@pytest.mark.parametrize("can_write", [True, False])
+def test_workers_read_a_wide_table_from_a_file_that_is_then_removed(travelled, monkeypatch, tmp_path, can_write):
+    X, y = blobs(240, 6, features=300)
+    sizes, pickled = [], parallel.pickled_whole
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path if can_write else tmp_path / "missing"))
+    monkeypatch.setattr(parallel, "pickled_whole", lambda *a: sizes.append(len(job := pickled(*a))) or job)
+    fitted, peer = SVC(gamma="scale").fit(X, y), svm.SVC(tol=1e-9).fit(X, y)
+    assert travelled
+    assert (max(sizes) < X[:80].nbytes / 4) == can_write
+    assert not list(tmp_path.glob("kmopt-*"))
+    assert fitted.decision_function(X) == pytest.approx(peer.decision_function(X), abs=1e-5)
+
+
+def test_a_pair_that_is_solved_later_keeps_its_own_parameter_values(monkeypatch):
+    (X, y), C = blobs(1800, 3), cp.Parameter(nonneg=True)
+
+    def state(X, y):
+        C.value = X.var()
+        return km.formulations.svm(X, y, Gaussian(5.0), C=C)
+
+    expected = [solution.value for solution in CriterionClassifier(state).fit(X, y).solutions_]
+    monkeypatch.setattr(fitting, "_SHARE_OF_TIME", 0)
+    fitted = CriterionClassifier(state, time_limit=1000).fit(X, y)
+    assert [solution.value for solution in fitted.solutions_] == pytest.approx(expected)
 
 
 def two_kernels(X, y):

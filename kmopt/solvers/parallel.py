@@ -4,6 +4,7 @@ A small solve spends most of its time in the interpreter, so threads would not h
 certificate move. The user's code has already run here, and the solution comes back attached to the user's objects.
 """
 
+import gc
 import io
 import pickle
 import queue
@@ -166,3 +167,4 @@ def _warm_up() -> None:
     f = Function(Gaussian(12), degree=0)
     objective = cp.Minimize(sqnorm(f) + cp.sum(cp.pos(1 - cp.multiply(np.sign(X[:, 0]), f(X)))))
     Series().solve(Statement(objective, []), Settings())
+    gc.freeze()  # so that collections need not scan the compiler of those loops

@@ -87,6 +87,7 @@ CASES = {
     "magic-100": svc(uci("magic"), 100),
     "spambase": svc(uci("spambase"), 10),
     "penbased": svc(uci("penbased"), 10),
+    "optdigits": svc(uci("optdigits"), 10),
     "letter": svc(uci("letter"), 10),
     "diamonds-1": svr(diamonds(rows=20_000), 1),
     "diamonds-10": svr(diamonds(rows=20_000), 10),
@@ -103,7 +104,7 @@ CASES = {
     "diamonds-ridge-all": ridge(diamonds(), peers=()),
     "magic-logistic": Case(uci("magic"), "LogisticClassifier", {"C": 10, "gamma": "scale"}, ("libsvm",), 0.5),
     # No method was tuned on these three.
-    "optdigits": svc(uci("optdigits"), 10),
+    "jobs": svc(lambda seed: tables.from_r("modeldata", "hpc_data", "class", seed=seed), 10),
     "wages": svr(logarithm("AER", "CPS1988", "wage"), 10),
     "hotels": svr(
         logarithm(
@@ -145,7 +146,7 @@ def measure(name, seed):
 
     # A small fit loads the code. With two classes it starts no worker, so the first real fit pays for that.
     few = np.random.default_rng(0).choice(len(X), 1_200, replace=False)
-    small = X[few], y[few] if case.estimator in ("SVR", "SmoothingSpline") else y[few] % 2
+    small = X[few], y[few] if case.estimator in ("SVR", "SmoothingSpline") else y[few] == y[0]
     fit(*small)
     first, fitted = seconds_of(fit)
     peak = peak_memory()

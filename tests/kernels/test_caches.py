@@ -52,9 +52,10 @@ def test_a_whole_power_is_numpys(degree):
     assert Polynomial(degree, 1)(X) == pytest.approx((X @ X.T + 1) ** degree, rel=1e-13)
 
 
-def test_wide_rows_share_a_label_exactly_if_they_are_equal():
-    table = np.random.default_rng(0).integers(0, 2, (400, 90)) * (np.arange(90) % 20 == 1).astype(float)
-    labels = wide_row_labels(table)
+@pytest.mark.parametrize("size", [1.0, 1e308, -1e308])
+def test_wide_rows_share_a_label_exactly_if_they_are_equal(size):
+    table = np.random.default_rng(0).integers(0, 2, (400, 90)) * (np.arange(90) % 10 == 1).astype(float)
+    labels = wide_row_labels(table * np.where(np.arange(90) < 45, size, abs(size)))
     assert ((labels[:, None] == labels) == (cdist(table, table) == 0)).all()
     assert labels.max() + 1 == len(np.unique(table, axis=0))
 

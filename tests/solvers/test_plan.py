@@ -62,6 +62,7 @@ NATIVE = {
     "many rows without a kernel": (lambda: median_regression(3100), Method.SMOOTHING, None),
     "many rows of high rank": (lambda: svr(3100, 8), Method.DESCENT, Storage.ON_DEMAND),
     "a bounded variable": (lambda: learnt_tube(1100), Method.DESCENT, Storage.ON_DEMAND),
+    "some hundred rows": (lambda: svr(600, 8), Method.TRIAL_DESCENT, Storage.MATRIX),
     "few rows": (lambda: svr(100, 8), Method.SPLITTING, Storage.MATRIX),
     "few distinct rows": (lambda: svr(300, 8, repeats=4), Method.SPLITTING, Storage.ON_DEMAND),
     "few rows of low rank": (lambda: svr(600, 1), Method.INTERIOR_POINT, Storage.FACTOR),

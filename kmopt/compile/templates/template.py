@@ -41,6 +41,7 @@ class Template:
         blocks, units = first.form.row_blocks, first.scaling.units
         self._units = replace(units, rows=extremes(np.maximum, blocks, units.rows, 0.0, blocks.max() + 1))
         """The first reduction's units, with one for each block of rows."""
+        self._shift = first.scaling.shift
 
     @classmethod
     def like(cls, first: Reduction, most_samples: int) -> "Template | None":
@@ -68,7 +69,8 @@ class Template:
         if whole is None or not has_subsets(whole) or not self._has_units_for(whole.form):
             return None
         subset = Subset(statement, whole, slots, list(zip(self._nodes, outline.nodes, strict=True)))
-        subset.scaling = Scaling(subset.form, replace(self._units, rows=self._units.rows[subset.form.row_blocks]))
+        units = replace(self._units, rows=self._units.rows[subset.form.row_blocks])
+        subset.scaling = Scaling(subset.form, units, shift=self._shift)
         return subset
 
     def _values(self, outline: Outline, slots: Indices) -> dict[int, Array]:

@@ -66,7 +66,9 @@ def top(scores: Array, count: int) -> Indices:
 
 def shuffled(scores: Array, random: np.random.Generator) -> Array:
     """Perturb the positive scores, since the worst violators tend to be neighbours that all ask for one change."""
-    return np.where(scores > 0, scores / random.standard_exponential(len(scores)), scores)
+    positive, perturbed = np.flatnonzero(scores > 0), scores.astype(float)
+    perturbed[positive] /= random.standard_exponential(len(positive))
+    return perturbed
 
 
 def _budget(program: Program, thorough: bool) -> int:

@@ -42,6 +42,15 @@ def svr_gap(solution, X, y, bandwidth, C):
     return 1 - (y @ alpha - 0.1 * np.abs(alpha).sum() - alpha @ fitted / 2) / primal
 
 
+@pytest.mark.parametrize(("scale", "is_small"), [(0.07, True), (1.0, False)])
+def test_a_trial_of_descent_gives_way_to_splitting_only_for_a_large_support(scale, is_small, capsys):
+    X, y = table("plain", 700)
+    solution = F.svr(X, scale * y, Gaussian(6.0), C=1, epsilon=0.1).solve(verbose=True)
+    assert (len(solution.support) < 200) == is_small
+    assert ("splitting" not in capsys.readouterr().out) == is_small
+    assert abs(svr_gap(solution, X, scale * y, 6.0, 1)) < 1e-10
+
+
 @pytest.mark.parametrize("kind", ["plain", "clumped", "heavy tails", "one-hot", "repeated"])
 @pytest.mark.parametrize("C", [3, 300])
 def test_many_free_rows_reach_the_exact_optimum(kind, C):
