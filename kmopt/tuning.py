@@ -28,7 +28,7 @@ from kmopt.solvers import exchange
 from kmopt.solvers.backends.session import Session
 from kmopt.solvers.settings import Settings
 from kmopt.tuning_descent import Coordinates, Data, Fold, Search
-from kmopt.tuning_losses import ErrorRate, Scorer, classes_of, squared_error
+from kmopt.tuning_losses import ErrorRate, Scorer, classes_of, for_fold, squared_error
 
 
 def sweep(state: Callable[[Any], Problem], values: Iterable[Any], **solve_arguments: Any) -> list[Solution]:
@@ -152,11 +152,10 @@ class _Plan:
             path = trace(statement, name, min(values), max(values), warn=False)
             traced = [value for value in values if path.lower <= value <= path.upper]
             found = dict(zip(traced, path.predict(test[0], traced), strict=True))
-            return [self.loss(test[1], found[v]) if v in found else math.nan for v in values], len(values) - len(
-                found
-            )
+            loss = for_fold(self.loss, train[1], statement)
+            return [loss(test[1], found[v]) if v in found else math.nan for v in values], len(values) - len(found)
         statement, scores, failures = self.stated(*train, choice | {name: values[0]}), [], 0
-        compiler, solution = Compiler(), None
+        compiler, solution, loss = Compiler(), None, for_fold(self.loss, train[1], statement)
         for value in values:
             if name in self.keywords:
                 statement = self.stated(*train, choice | {name: value})
@@ -166,7 +165,7 @@ class _Plan:
             start = solution if solution and _fits(solution, reduction) else False
             solution = exchange.solve(reduction, Session(), Settings(tol=self.tol, warm_start=start))
             failures += solution.status != cp.OPTIMAL
-            scores.append(self.loss(test[1], solution.predict(test[0])) if solution.certificate.ok else math.nan)
+            scores.append(loss(test[1], solution.predict(test[0])) if solution.certificate.ok else math.nan)
         return scores, failures
 
 

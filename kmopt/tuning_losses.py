@@ -72,6 +72,13 @@ class ErrorRate:
         return float(errors.mean()), (signs.T * in_margins).T
 
 
+def for_fold(loss: Scorer, y: Any, statement: Statement) -> Scorer:
+    """The score for a fit to the labels y. If they lack a class, its columns may stand for the others alone."""
+    if isinstance(loss, ErrorRate) and statement.columns == len(labels := np.unique(np.asarray(y))):
+        return ErrorRate(labels)
+    return loss
+
+
 def with_gradient(loss: Scorer, y: Any, predictions: Array) -> tuple[float, Array]:
     """Return a smooth score and its gradient. The error rate is replaced by its stand-in."""
     if isinstance(loss, ErrorRate):

@@ -2,6 +2,7 @@ import io
 import sys
 from functools import partial
 
+import cvxpy as cp
 import joblib
 import numpy as np
 import pytest
@@ -108,3 +109,14 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, terminal):
 def test_a_keyword_may_share_its_name_with_a_parameter():
     scaled = km.tune(lambda X, y, C: SVR(X, y, C=C / 10), X, Y, {"C": [10, 100]}, cv=2)
     assert scaled.scores == pytest.approx(km.tune(SVR, X, Y, {"C": [1, 10]}, cv=2).scores)
+
+
+def test_a_fold_that_lacks_a_class_is_scored_by_the_classes_that_it_has():
+    def state(X, y, lam):
+        fs = {label: km.Function(Gaussian(20.0)) for label in np.unique(y)}
+        terms = [lam * km.sqnorm(f) + cp.sum_squares(f(X) - (y == label)) for label, f in fs.items()]
+        return km.Problem(cp.Minimize(sum(terms)), model=list(fs.values()))
+
+    y = np.r_[np.tile([1, 2, 3], 10), [0, 0, 0]]
+    found = km.tune(state, 6 * np.eye(4)[y], y, {"lam": [0.1]}, cv=[(np.arange(21), np.arange(21, 33))])
+    assert found.scores.item() == 3 / 12  # only the rows of the class 0 are wrong
