@@ -11,12 +11,16 @@ from kmopt._util.arrays import Array, Indices, read_only
 
 
 class TableFile:
-    """Only its owner can read the file, and `close` removes it."""
+    """Writes the table to a file that only its owner can read. `close` removes it."""
 
     def __init__(self, table: Array) -> None:
         self._folder = TemporaryDirectory(prefix="kmopt-", ignore_cleanup_errors=True)
         self._path = str(Path(self._folder.name) / "table.npy")
-        np.save(self._path, table)
+        try:
+            np.save(self._path, table)
+        except OSError:
+            self.close()
+            raise
 
     def recipe(self, rows: Indices) -> tuple[Callable[..., Array], tuple[Any, ...]]:
         """A function that reads those rows, and its arguments, as `__reduce__` gives them."""

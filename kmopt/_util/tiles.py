@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 WORTH_COMPILED = 30_000
 # Copying or adding fewer entries does not repay starting threads.
 _WORTH_THREADS = 1_000_000
+# This many entries fit a core's cache.
 _BAND_ENTRIES = 50_000
 
 

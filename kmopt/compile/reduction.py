@@ -77,6 +77,7 @@ class Reduction:
             lowering.families,
         )
         self.paired_rows = self.pairing.rows
+        """Read this in place of `pairing.rows`, which a reduction from a template has to compile for."""
 
         self.pools = [
             pool_of(space, [self._penalties.roles[int(lowering.columns[norm.id])] for norm in space.norms])

@@ -18,21 +18,21 @@ _FAR_FROM_ZERO = 1e3
 class Scaling:
     """A form in other units, with the data's fit by the unpenalised columns subtracted."""
 
-    def __init__(
-        self, original: Form, units: Units | None = None, like: "Scaling | None" = None, shift: Array | None = None
-    ) -> None:
-        """`like` lends its units and its origin. `units` and `shift` each lend one of those."""
+    def __init__(self, original: Form, units: Units | None = None, like: "Scaling | None" = None) -> None:
+        """`like` lends its units and its origin; `units` lends only those."""
         self.original = original
         self.units: Units
         self.shift: Array
-        if like is not None:
-            units, shift = like.units, like.shift
-        if shift is None:
+        if like is None:
             self.shift, centre = _fit_by_free_columns(original)
-        elif like is not None and original.rows.centre is like.original.rows.centre:
-            self.shift, centre = shift, like.form.rows.centre * like.units.rows
+        elif original.rows.centre is like.original.rows.centre:
+            units, self.shift, centre = like.units, like.shift, like.form.rows.centre * like.units.rows
         else:
-            self.shift, centre = shift, original.rows.centre - original.design.times(shift)
+            units, self.shift, centre = (
+                like.units,
+                like.shift,
+                original.rows.centre - original.design.times(like.shift),
+            )
         centred = replace(original, rows=replace(original.rows, centre=centre))
         self.units = units = units or natural_units(centred, 8 * EPS * np.abs(original.rows.centre - centre).max())
         self.constant = original.constant + original.cost @ self.shift

@@ -49,6 +49,9 @@ def median_logs(labels: Indices, values: Array) -> tuple[Indices, Array]:
     labels, values = labels[useful], np.abs(values[useful])
     if not len(labels):
         return labels, values
+    if labels.min() == labels.max():  # as for one loss; it needs no sorting
+        middle = len(values) // 2
+        return labels[:1], np.log2(np.partition(values, middle)[middle : middle + 1])
     if len(labels) > _SAMPLED and labels.max() < len(labels):
         # Many values of one label need only a sample for their median. A stride would miss labels that take turns.
         kept = np.random.default_rng(0).random(len(labels)) * np.bincount(labels)[labels] < _SAMPLED

@@ -17,7 +17,7 @@ from kmopt.solvers.settings import Settings
 
 
 class Series:
-    """The statements share kernel blocks, and a template for up to `most_samples` samples, unless that is 0."""
+    """Solves statements that share kernel blocks and a template. A `most_samples` of 0 means no template."""
 
     def __init__(self, most_samples: int = 0) -> None:
         self._most_samples = most_samples
@@ -31,13 +31,13 @@ class Series:
             statement.spaces[position].gram.caching.share(own, self._blocks)
 
     def solve(self, statement: Statement, settings: Settings) -> Solution:
-        """Solve through the template if it serves, and otherwise compile the statement by itself."""
-        statement, deadline = statement.at(), Deadline(settings.time_limit)
+        """Solve a statement at fixed parameter values: through the template if that serves, or else by itself."""
+        deadline = Deadline(settings.time_limit)
         if self._template and (subset := self._template.reduce(statement)):
             solution = exchange.solve(subset, Session(), settings)
-            if solution.status in (cp.OPTIMAL, cp.USER_LIMIT):
+            if solution.status == cp.OPTIMAL or subset.has_the_form_of(subset.compiled_alone):
                 return solution
-            self._template = None  # it may be the cause, and no other statement should be solved twice
+            self._template = None  # so that no other statement is solved twice
             if (left := deadline.remaining) is not None:
                 settings = replace(settings, time_limit=max(left, NO_TIME))
         reduction = Reduction(statement, combine=not statement.shapes)

@@ -54,17 +54,22 @@ def own_bandwidth_and_offset(X, y):
     return km.Problem(cp.Maximize(-km.sqnorm(f) - cp.sum(km.hinge(f(X) + b, y))), model=f + b)
 
 
+def far_apart_in_size(X, y):
+    size = 10.0 ** (len(y) % 7 - 3)
+    return km.formulations.svm(X, y, size**2 * KERNEL, C=size**-2)
+
+
 def two_kernels(X, y):
     f, g = km.Function(KERNEL, degree=0), km.Function(Linear())
     loss = cp.sum(km.hinge(f(X) + g(X), y))
     return km.Problem(cp.Minimize(cp.square(km.norm(f) + 2 * km.norm(g)) + loss), model=f + g)
 
 
-def fit_and_compare(state, compilations, classes=unequal_classes):
+def fit_and_compare(state, compilations):
     """Return the number of compilations in a fit, after comparing each pair's solution with a solve of its own."""
     problems, data = [], []
     fitted = CriterionClassifier(lambda *a: data.append(a) or problems.append(state(*a)) or problems[-1])
-    X, y = classes()
+    X, y = unequal_classes()
     fitted.fit(X, y)
     # A hint that names rows needs the pair's own compilation.
     count = len(compilations) - sum("outliers" in str(solution.certificate) for solution in fitted.solutions_)
@@ -92,6 +97,7 @@ SHARED = {
     "logistic": (criterion(lambda z, y: cp.sum(cp.logistic(-cp.multiply(y, z)))), 2),
     "own bandwidth and offset": (own_bandwidth_and_offset, 2),
     "two kernels": (two_kernels, 2),
+    "far apart in size": (far_apart_in_size, 3),
     "mean": (criterion(lambda z, y: 30 * cp.mean(cp.square(km.hinge(z, y)))), 3),
     "nu": (criterion(nu_svm), 3),
     "balanced": (criterion(lambda z, y: (1 - y * y.mean()) @ cp.square(km.hinge(z, y))), 3),
@@ -115,14 +121,27 @@ NOT_SHARED = {
     "a weight that vanishes": criterion(
         lambda z, y: np.maximum(np.arange(len(y)) - 30, -1) ** 2 @ cp.square(z - y)
     ),
+    "hinges that pair across samples": criterion(
+        lambda z, y: (cp.sum_squares(z + (b := cp.Variable()) - y) + b**2, [y * b <= 0.05]), degree=None
+    ),
+    "a linear term": criterion(lambda z, y: cp.sum_squares(z) - y @ z),
     # Σ y is 0 in the first pair and in the template, so only a failed certificate shows that they differ.
-    "a sum of labels": criterion(lambda z, y: cp.sum_squares(z) - y @ z),
+    "a sum of labels": criterion(lambda z, y: cp.sum_squares(z - y - (b := cp.Variable())) + b**2 + cp.sum(y * b)),
 }
 
 
 @pytest.mark.parametrize("state", NOT_SHARED.values(), ids=NOT_SHARED)
 def test_other_criteria_are_compiled_by_themselves(compilations, state):
     assert fit_and_compare(state, compilations) > 3
+
+
+def test_an_offset_that_is_not_unique_does_not_depend_on_the_first_pair(compilations):
+    X, y = unequal_classes(sizes=(2, 40, 3, 3))
+    fitted, last = SVC(KERNEL, C=1e-3).fit(X, y), y >= 2
+    assert len(compilations) == 2
+    assert fitted.intercept_[-1] == pytest.approx(
+        SVC(KERNEL, C=1e-3).fit(X[last], y[last]).intercept_[0], abs=1e-12
+    )
 
 
 def test_weighted_pairs_match_libsvm(compilations):

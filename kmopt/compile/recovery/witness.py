@@ -50,8 +50,8 @@ def _of_atoms(
 ) -> Witness:
     """The multipliers of the constraints and the slopes of the atoms."""
     if isinstance(reduction, Subset):
-        return reduction.own_witness(
-            _of_atoms(reduction.whole, reduction.on_all_rows(alpha), length, objective_weight)
+        return reduction.stated_witness(
+            _of_atoms(reduction.template, reduction.on_all_rows(alpha), length, objective_weight)
         )
     lowering, found = reduction.lowering, reduction.multipliers(alpha, length, objective_weight)
     return Witness(

@@ -24,7 +24,7 @@ _SAMPLEWISE = (
 
 @dataclass(frozen=True)
 class Outline:
-    """Two statements with the same `structure` have nodes that correspond by their positions."""
+    """A statement's nodes in a fixed order. If two outlines have the same `structure`, their nodes correspond."""
 
     samples: int
     structure: list[Any]
@@ -60,8 +60,8 @@ class Outline:
         return cls(samples, structure, nodes, constants)
 
     @property
-    def signs(self) -> Array:
-        """For each sample, a number that tells the signs of its constants, such as that of its label."""
+    def sign_patterns(self) -> Array:
+        """For each sample, the signs of its constants as the digits of a number in base 3. Labels differ in it."""
         codes = np.zeros(self.samples)
         for value in self.constants.values():
             if value.ndim:
@@ -83,7 +83,7 @@ def _has_a_value_for_each(statement: Statement, function: Unknown, samples: int)
 
 
 def _is_constant(node: Any) -> bool:
-    """A broadcast constant does not count, so that a scalar stays one number."""
+    """Whether the node is a constant expression. A broadcast does not count, so that a scalar stays one number."""
     return is_a(node, cp.Expression) and not is_a(node, BROADCASTS) and node.is_constant()
 
 
@@ -103,7 +103,7 @@ def _arguments_first(statement: Statement) -> list[Any]:
 
 
 def _of_variable(statement: Statement, variable: Any) -> tuple[Any, ...]:
-    """An ordinary variable's attributes are among the statement's constraints."""
+    """Describe a variable. An ordinary one's attributes are left out, since they are among the constraints."""
     numbers: Mapping[Any, int] = {function: number for number, function in enumerate(statement.functions)}
     if isinstance(variable, Evaluation):
         return Evaluation, numbers[variable.function], statement.layouts[variable.function].P.shape[1]

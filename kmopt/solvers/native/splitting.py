@@ -21,7 +21,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmopt._util.arrays import Array, row_labels
+from kmopt._util.arrays import Array, row_labels_within
 from kmopt._util.tiles import submatrix
 from kmopt.linalg.blas import add_outer, length, matmul
 from kmopt.linalg.cholesky import Inverse, inverse_of
@@ -123,7 +123,7 @@ class _Splitting:
 
         if sites is None:
             return inverse_of(lambda: matrix(K, A), added)
-        labels = row_labels(np.column_stack([sites, A]))
+        labels = row_labels_within(sites, A)
         first = np.unique(labels, return_index=True)[1]
         # By the Woodbury identity, the diagonal entries of equal rows combine as parallel resistors do.
         joint = 1 / np.bincount(labels, 1 / added)

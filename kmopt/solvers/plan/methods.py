@@ -190,7 +190,7 @@ METHODS: list[Rule[Traits, tuple[Method, ...]]] = [
 
 # These continue from a warm start. Before any other method, the start is polished.
 _CONTINUE_FROM_A_START = (Method.CONJUGATE_GRADIENTS, Method.DIRECT, Method.COLUMN_SETS, Method.DESCENT)
-# These do what polishing does, from a worse start.
+# These suit only a start at zero. From a warm one, polishing takes their place.
 _ONLY_FROM_ZERO = (Method.ACTIVE_SET, Method.TRIAL_DESCENT)
 
 
