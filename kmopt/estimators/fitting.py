@@ -104,9 +104,8 @@ class Fitting:
         layouts = statement.layouts.values()
         used = {layout.centres for layout in layouts}
         used |= {call.functionals for layout in layouts for call in layout.evaluations}
-        return _Task(
-            number, rows, problem, statement, [each for each in used if each.are_values_at(self._table, rows)]
-        )
+        on_table = [each for each in used if each.are_values_at(self._table, rows)]
+        return _Task(number, rows, problem, statement, on_table)
 
     def _groups_of(self, task: _Task) -> dict[int, Groups]:
         """The task's groups of rows, by the position of each space whose Gram matrix is on exactly those rows."""
@@ -116,7 +115,7 @@ class Fitting:
         return {k: self._groups[task.number] for k, space in spaces if space.gram.functionals in task.on_table}
 
     def _solve_each(self, tasks: Iterable[_Task]) -> None:
-        quickest = math.inf  # the first solve may have loaded code, so it says little
+        quickest = math.inf
         with ExitStack() as stack:
             for task in tasks:
                 started = time.perf_counter()
@@ -126,7 +125,9 @@ class Fitting:
                 while self._away and self._away[0][1].reply.done():
                     self._collect(*self._away.popleft())
                 quickest = min(quickest, time.perf_counter() - started)
-                if task.number and self._pool is None and self._can_travel(task):
+                # The first solve may have loaded code, so its time says little. Running workers are worth a try.
+                is_known = task.number > 0 or math.isinf(Fitting._seconds_alone)
+                if is_known and self._pool is None and self._can_travel(task):
                     Fitting._seconds_alone += quickest
                     self._consider_workers(quickest * (self._count - task.number - 1), stack)
             while self._away:

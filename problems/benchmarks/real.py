@@ -88,6 +88,7 @@ CASES = {
     "spambase": svc(uci("spambase"), 10),
     "penbased": svc(uci("penbased"), 10),
     "optdigits": svc(uci("optdigits"), 10),
+    "texture": svc(uci("texture"), 10),
     "letter": svc(uci("letter"), 10),
     "diamonds-1": svr(diamonds(rows=20_000), 1),
     "diamonds-10": svr(diamonds(rows=20_000), 10),
