@@ -17,6 +17,7 @@ from kmopt._util.sparse import Sparse
 from kmopt.certify.witness import Witness
 from kmopt.compile.design import Design
 from kmopt.compile.form import Form, Role
+from kmopt.compile.lowering.lowering import Lowering
 from kmopt.compile.reduction import Reduction
 from kmopt.compile.row_matrix import RowMatrix
 from kmopt.model.statement import Statement
@@ -39,8 +40,13 @@ def has_subsets(reduction: Reduction) -> bool:
         (reduction.column_of(variable) >= 0).any() for variable in reduction.statement.variables if variable.shape
     ):
         return False
-    of_a_sample = np.array([len(term.hinges) > 1 for term in lowering.terms], dtype=bool)[lowering.term_of]
-    return bool(reduction.on_values[reduction.pairing.row_of[of_a_sample[reduction.system.hinges.origin]]].all())
+    of_a_sample = _hinges_of_samples(lowering)[reduction.system.hinges.origin]
+    return bool(reduction.on_values[reduction.pairing.row_of[of_a_sample]].all())
+
+
+def _hinges_of_samples(lowering: Lowering) -> Mask:
+    """Mark the hinges of the terms that have one for each sample. In an outline, all other terms are scalars."""
+    return np.array([len(term.hinges) > 1 for term in lowering.terms], dtype=bool)[lowering.term_of]
 
 
 class Subset(Reduction):
@@ -86,13 +92,11 @@ class Subset(Reduction):
 
     def _rows_of_slots(self) -> Indices:
         """The template's rows for the slots that are taken, and those that belong to no slot."""
-        origin, lowering = self.template.pairing.origin, self.template.lowering
-        is_taken = marked(self._slot_count, self._slots)
-        by_term = [
-            is_taken if len(term.hinges) == self._slot_count else np.ones(len(term.hinges), dtype=bool)
-            for term in lowering.terms
-        ]
-        return np.flatnonzero(np.concatenate(by_term)[origin])
+        of_a_slot = _hinges_of_samples(self.template.lowering)
+        terms = np.count_nonzero(of_a_slot) // self._slot_count
+        is_kept = ~of_a_slot
+        is_kept[of_a_slot] = np.tile(marked(self._slot_count, self._slots), terms)
+        return np.flatnonzero(is_kept[self.template.pairing.origin])
 
     def _form(self) -> Form:
         form, rows, slots = self.template.form, self._rows, self._slots

@@ -9,6 +9,7 @@ Only blocks of H are stored, and the rows of K that `kernels/caches.py` has room
 The rounds end once the violations are small and few rows still change their piece, since polishing then needs few
 factorizations. If the free rows are too many to factor, the rounds go on until the duality gap is within the
 tolerance. They *stall* if a block is too ill-conditioned, or if nothing improves, as when the dual has no optimum.
+On some hundred rows the method is only a trial, which also stalls if its first block shows a large support.
 
 Source: Joachims, "Making large-scale SVM learning practical", in Advances in Kernel Methods (MIT Press, 1999).
 """

@@ -107,9 +107,7 @@ def polish_descent(program: Program, state: State, monitor: Monitor) -> State:
     free = is_free(program.rows, state.alpha)
     if _has_many_free_squares(program, free) and not can_afford_polishing(int(free.sum()), monitor):
         return block_pivots(program, state, monitor, s)  # by conjugate gradients
-    violators = np.count_nonzero(~free & (violations(program.rows, state.alpha, s - program.rows.centre) > 0))
-    extra = min(_SPARE_ROWS + _PER_VIOLATOR * int(violators), _LEAST_EXTRA)
-    return _by_working_sets(program, state, s, monitor, math.inf, extra)
+    return _by_working_sets(program, state, s, monitor, math.inf, after_descent=True)
 
 
 def polish_near_optimum(program: Program, state: State, monitor: Monitor, beta: Array) -> State:
@@ -218,15 +216,16 @@ def _has_many_free_squares(program: Program, free: Mask) -> bool:
 
 
 def _by_working_sets(
-    program: Program, state: State, s: Array, monitor: Monitor, steps: float, extra: int = _LEAST_EXTRA
+    program: Program, state: State, s: Array, monitor: Monitor, steps: float, after_descent: bool = False
 ) -> State:
-    """`extra` is the number of rows that the first set takes beside the free ones, unless those are many."""
     rows, hessian = program.rows, program.hessian
     unknowns = hessian.rank + len(state.u) if isinstance(hessian, Factored) else len(rows)
     random = np.random.default_rng(0)
-    last_step = monitor.steps + steps
+    extra, last_step = _LEAST_EXTRA, monitor.steps + steps
     scores = violations(rows, state.alpha, s - rows.centre)
     free = is_free(rows, state.alpha)
+    if after_descent:
+        extra = min(_SPARE_ROWS + _PER_VIOLATOR * int(np.count_nonzero(~free & (scores > 0))), extra)
     for _ in range(_ROUNDS):
         if monitor.steps > last_step:
             monitor.ran_out_of_pivots = True
